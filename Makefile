@@ -1,0 +1,41 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PACKAGES := agent bpf cli collective common fabric switchsim
+NATIVE := $(wildcard bpf/c/* switchsim/c/*)
+
+.PHONY: setup system-packages demo test lint format bench clean
+
+setup: .venv/installed
+
+system-packages:
+	@scripts/system-packages
+
+# Installing is what compiles the BPF objects and the traffic tool.
+.venv/installed: pyproject.toml setup.py $(NATIVE) | system-packages
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	touch $@
+
+demo: setup
+	$(BIN)/faultctl demo
+
+test: setup
+	$(BIN)/pytest
+
+# mypy cannot follow an editable install, so it is shown the folders under their import name.
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	mkdir -p build/typing/railguard
+	ln -sf $(abspath $(PACKAGES)) build/typing/railguard/
+	$(BIN)/mypy -p railguard
+
+format: setup
+	$(BIN)/ruff format .
+	$(BIN)/ruff check --fix .
+
+bench: setup
+	$(BIN)/python benchmarks/failover.py
+
+clean:
+	rm -rf .venv build bpf/objects switchsim/bin *.egg-info

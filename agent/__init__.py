@@ -1,0 +1,1 @@
+"""The host agent: evidence sources, a pure core, and the actions that it asks for."""

@@ -1,0 +1,48 @@
+"""The control socket's client. It imports nothing of the daemon."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from railguard.common import rpc
+from railguard.common.errors import RailguardError
+
+DEFAULT_SOCKET = Path("/run/railguard/agent.sock")
+SOCKET_VARIABLE = "RAILGUARD_SOCKET"
+
+
+class AgentUnreachableError(RailguardError):
+    pass
+
+
+class AgentClient:
+    """Each call blocks until the agent answers, for ten seconds at most."""
+
+    def __init__(self, path: Path = DEFAULT_SOCKET) -> None:
+        self.path = path
+
+    def status(self) -> rpc.Message:
+        [status] = self._ask({"command": "status"})
+        return status
+
+    def events(self, after: int = 0, *, follow: bool = False) -> Iterator[rpc.Message]:
+        """The journal past the sequence number `after`. With `follow` it waits for more."""
+        request = {"command": "events", "after": after, "follow": follow}
+        return self._ask(request, None if follow else rpc.TIMEOUT_S)
+
+    def reset(self, rail: str) -> None:
+        list(self._ask({"command": "reset", "rail": rail}))
+
+    def _ask(
+        self, request: rpc.Message, timeout_s: float | None = rpc.TIMEOUT_S
+    ) -> Iterator[rpc.Message]:
+        try:
+            yield from rpc.stream(self.path, request, timeout_s)
+        except PermissionError as error:
+            raise RailguardError(
+                f"not allowed to use {self.path}; run as root, or join the agent's control.group"
+            ) from error
+        except OSError as error:
+            raise AgentUnreachableError(
+                f"no agent answers at {self.path} ({error.strerror or 'timed out'}); "
+                "check that railguardd is running"
+            ) from error

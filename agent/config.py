@@ -1,0 +1,223 @@
+"""The agent's config file. docs/configuration.md is its reference."""
+
+import grp
+import re
+import socket
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from ipaddress import ip_address
+from pathlib import Path
+
+from railguard.agent.client import DEFAULT_SOCKET
+from railguard.agent.core.actions import Address
+from railguard.agent.core.settings import RailSettings, Settings, Source
+from railguard.bpf.structs import MAX_PEERS, MAX_RAILS
+from railguard.bpf.wire.announcement import Announcement, RailNotice
+from railguard.bpf.wire.codec import parse_name
+from railguard.common.tomlfile import Table, one_of, read_table
+from railguard.common.units import parse_duration_ns, parse_share
+
+VERSION = 1
+_LONGEST_SOCKET_PATH = 107
+
+
+@dataclass(frozen=True)
+class RailConfig:
+    settings: RailSettings
+    interface: str
+    addresses: tuple[Address, ...]  # empty: the interface's own
+    xdp: bool
+
+
+@dataclass(frozen=True)
+class Config:
+    name: str
+    key_file: Path
+    state_dir: Path
+    socket: Path
+    group_id: int | None
+    metrics: tuple[str, int] | None
+    journal_events: int
+    settings: Settings
+    rails: tuple[RailConfig, ...]
+    peers: dict[str, Announcement]
+    discover: tuple[Address, ...]
+
+
+def read_config(path: Path) -> Config:
+    """Raises ConfigError. Looks at nothing on the host but its name and its groups."""
+    top = read_table(path).allow(
+        *("version", "name", "mode", "key_file", "state_dir", "discover"),
+        *("control", "metrics", "journal", "detection", "failback", "rails", "peers"),
+    )
+    top.integer("version", VERSION, VERSION, VERSION)
+    control = top.table("control").allow("socket", "group")
+    metrics = top.table("metrics").allow("listen").parsed("listen", _listen, ("127.0.0.1", 9793))
+    name = top.parsed("name", parse_name, socket.gethostname().partition(".")[0])
+    return Config(
+        name=name,
+        key_file=top.parsed("key_file", _path, Path("/etc/railguard/keys.toml")),
+        state_dir=top.parsed("state_dir", _path, Path("/var/lib/railguard")),
+        socket=control.parsed("socket", _socket_path, DEFAULT_SOCKET),
+        group_id=control.parsed("group", _group_id) if "group" in control else None,
+        metrics=metrics if metrics[1] else None,
+        journal_events=top.table("journal").allow("events").integer("events", 10, 10**6, 10_000),
+        settings=_settings(top),
+        rails=_rails(top),
+        peers={peer: rails for peer, rails in _peers(top).items() if peer != name},
+        discover=tuple(top.parsed_list("discover", _address)),
+    )
+
+
+def _settings(top: Table) -> Settings:
+    usual = Settings()
+    detection = top.table("detection").allow(
+        *("evidence", "busy_probe", "idle_probe", "retry", "missed_rounds"),
+        *("degraded_loss", "suspect_loss", "false_alarm"),
+    )
+    failback = top.table("failback").allow("hold", "max_hold", "forgive")
+    sources = detection.parsed_list("evidence", one_of(list(Source)))
+    if "evidence" in detection and not sources:
+        raise detection.error("evidence", f"is empty; name some of {', '.join(Source)}")
+    settings = Settings(
+        protect=top.parsed("mode", one_of(("observe", "protect")), "observe") == "protect",
+        evidence=frozenset(map(Source, sources)) or usual.evidence,
+        # The switch takes 20 ms of quiet for a dead transmitter, so probes come sooner than that.
+        busy_probe_ns=_duration(detection, "busy_probe", "200us", "15ms", usual.busy_probe_ns),
+        idle_probe_ns=_duration(detection, "idle_probe", "1ms", "15ms", usual.idle_probe_ns),
+        retry_ns=_duration(detection, "retry", "100us", "15ms", usual.retry_ns),
+        missed_rounds=detection.integer("missed_rounds", 2, 1000, usual.missed_rounds),
+        degraded_loss=detection.parsed("degraded_loss", parse_share, usual.degraded_loss),
+        suspect_loss=detection.parsed("suspect_loss", parse_share, usual.suspect_loss),
+        false_alarm=detection.get("false_alarm", float, usual.false_alarm),
+        hold_ns=_duration(failback, "hold", "100ms", "24h", usual.hold_ns),
+        max_hold_ns=_duration(failback, "max_hold", "100ms", "1000h", usual.max_hold_ns),
+        forgive_ns=_duration(failback, "forgive", "1s", "1000h", usual.forgive_ns),
+    )
+    if not 2 * settings.suspect_loss <= settings.degraded_loss <= 0.1:
+        raise detection.error("degraded_loss", "must be from twice suspect_loss up to 10%")
+    if not 1e-30 <= settings.false_alarm <= 0.01:
+        raise detection.error("false_alarm", "is out of range; use 1e-30 to 0.01")
+    if settings.max_hold_ns < settings.hold_ns:
+        raise failback.error("max_hold", "is shorter than hold; raise it")
+    return settings
+
+
+def _duration(table: Table, key: str, low: str, high: str, default_ns: int) -> int:
+    duration_ns = table.parsed(key, parse_duration_ns, default_ns)
+    if not parse_duration_ns(low) <= duration_ns <= parse_duration_ns(high):
+        raise table.error(key, f"is out of range; use {low} to {high}")
+    return duration_ns
+
+
+def _rails(top: Table) -> tuple[RailConfig, ...]:
+    tables = top.tables("rails")
+    if not 1 <= len(tables) <= MAX_RAILS:
+        raise top.error("rails", f"found {len(tables)}; write 1 to {MAX_RAILS} [[rails]] tables")
+    rails = []
+    for number, table in enumerate(tables):
+        table.allow("name", "interface", "addresses", "speed_mbit", "xdp")
+        speed_mbit = table.integer("speed_mbit", 1, 10**8) if "speed_mbit" in table else None
+        rails.append(
+            RailConfig(
+                RailSettings(table.parsed("name", parse_name, f"rail{number}"), speed_mbit),
+                table.parsed("interface", _interface),
+                _rail_addresses(table, "addresses"),
+                table.get("xdp", bool, True),
+            )
+        )
+    _refuse_repeats(top, "rails", "name", (rail.settings.name for rail in rails))
+    _refuse_repeats(top, "rails", "interface", (rail.interface for rail in rails))
+    _refuse_repeats(top, "rails", "address", (each for rail in rails for each in rail.addresses))
+    return tuple(rails)
+
+
+def _peers(top: Table) -> dict[str, Announcement]:
+    tables = top.tables("peers")
+    if len(tables) > MAX_PEERS:
+        raise top.error("peers", f"found {len(tables)}; the limit is {MAX_PEERS}")
+    peers = [
+        (table.allow("name", "rails").parsed("name", parse_name), _peer_rails(table))
+        for table in tables
+    ]
+    _refuse_repeats(top, "peers", "name", (name for name, _ in peers))
+    addresses = (each for _, rails in peers for rail in rails for each in rail.addresses)
+    _refuse_repeats(top, "peers", "address", addresses)
+    return {name: Announcement(rails) for name, rails in peers}
+
+
+def _peer_rails(peer: Table) -> tuple[RailNotice, ...]:
+    table = peer.table("rails")
+    try:
+        rails = [RailNotice(parse_name(key), _rail_addresses(table, key)) for key in table.names()]
+    except ValueError as error:
+        raise peer.error("rails", str(error)) from error
+    if not 1 <= len(rails) <= MAX_RAILS or not all(rail.addresses for rail in rails):
+        example = '{ rail0 = ["192.0.2.6"] }'
+        raise peer.error("rails", f"needs 1 to {MAX_RAILS} rails with addresses, like {example}")
+    return tuple(rails)
+
+
+def _rail_addresses(table: Table, key: str) -> tuple[Address, ...]:
+    addresses = table.parsed_list(key, _address)
+    if len({address.version for address in addresses}) < len(addresses):
+        raise table.error(key, "a rail has at most one IPv4 and one IPv6 address; remove the rest")
+    return tuple(sorted(addresses, key=lambda address: address.version))
+
+
+def _refuse_repeats(table: Table, key: str, what: str, values: Iterable[object]) -> None:
+    for value, count in Counter(values).items():
+        if count > 1:
+            raise table.error(key, f"the {what} {value} is used {count} times; use it once")
+
+
+def _address(text: str) -> Address:
+    try:
+        address = ip_address(text)
+    except ValueError:
+        raise ValueError(
+            f"{text!r} is not an IP address; write one with no prefix length"
+        ) from None
+    if address.is_multicast or address.is_unspecified or address.is_link_local or "%" in text:
+        raise ValueError(f"{text!r} is not a routable unicast address")
+    return address
+
+
+def _interface(text: str) -> str:
+    if not re.fullmatch(r"[!-~]{1,15}", text) or "/" in text or text in (".", ".."):
+        raise ValueError(f"{text!r} is not an interface's name; see `ip link`")
+    return text
+
+
+def _path(text: str) -> Path:
+    if not text.startswith("/") or "\0" in text:
+        raise ValueError(f"{text!r} is not an absolute path")
+    return Path(text)
+
+
+def _socket_path(text: str) -> Path:
+    if len(text.encode()) > _LONGEST_SOCKET_PATH:
+        raise ValueError(f"a socket's path has at most {_LONGEST_SOCKET_PATH} bytes; shorten it")
+    return _path(text)
+
+
+def _group_id(name: str) -> int:
+    try:
+        return grp.getgrnam(name).gr_gid
+    except KeyError:
+        raise ValueError(f"there is no group {name!r}; create it with groupadd") from None
+
+
+def _listen(text: str) -> tuple[str, int]:
+    if text == "off":
+        return "", 0
+    host, _, port = text.rpartition(":")
+    try:
+        if not 0 < int(port) < 65536:
+            raise ValueError(port)
+        return str(ip_address(host.removeprefix("[").removesuffix("]"))), int(port)
+    except ValueError:
+        raise ValueError(
+            f'{text!r} is not "off" or an address and port, like 0.0.0.0:9793'
+        ) from None

@@ -1,0 +1,1 @@
+"""Decisions. Nothing here has a socket, a map or a clock."""

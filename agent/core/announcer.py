@@ -1,0 +1,77 @@
+"""When, and over which rails, to tell the peers about ours."""
+
+from collections import deque
+from collections.abc import Iterator, Sequence
+from itertools import islice
+
+from railguard.agent.core.actions import Address
+from railguard.agent.core.paths import RailSet, pairs
+from railguard.agent.core.peers import Peer, Peers
+from railguard.bpf.wire.announcement import RailNotice
+from railguard.common.units import MILLISECOND, SECOND
+
+# News goes out at once and three times more, since it may travel beside the loss that it tells of.
+REPEATS_NS = (0, 3 * MILLISECOND, 20 * MILLISECOND, 200 * MILLISECOND)
+PERIOD_NS = SECOND
+PERIOD_PER_PEER_NS = 10 * MILLISECOND  # so refreshes never pass 100 a second
+BATCH = 32  # probes get a turn between batches
+BATCH_GAP_NS = MILLISECOND // 4
+
+Destination = tuple[int, Address]
+
+
+class Announcer:
+    def __init__(
+        self, peers: Peers, seeds: Sequence[Address], notices: Sequence[RailNotice]
+    ) -> None:
+        self.due_ns = 0
+        self._peers = peers
+        self._seeds = seeds
+        self._versions = [{address.version for address in rail.addresses} for rail in notices]
+        self._repeats_ns: deque[int] = deque()
+        self._round: Iterator[Destination] | None = None
+        self._turn = 0
+
+    @property
+    def period_ns(self) -> int:
+        hosts = max(len(self._peers.by_name), len(self._seeds))
+        return max(PERIOD_NS, hosts * PERIOD_PER_PEER_NS)
+
+    @property
+    def lifetime_ns(self) -> int:
+        return 4 * self.period_ns
+
+    def on_news(self, now_ns: int) -> None:
+        self._repeats_ns = deque(now_ns + delay_ns for delay_ns in REPEATS_NS)
+        self._round, self.due_ns = None, now_ns
+
+    def on_due(self, now_ns: int, own: RailSet) -> tuple[Destination, ...]:
+        if self._round is None:
+            urgent = bool(self._repeats_ns)
+            if urgent:
+                self._repeats_ns.popleft()
+            self._turn += 1
+            self._round = self.everyone(own, copies=2 if urgent else 1)
+        batch = tuple(islice(self._round, BATCH))
+        if len(batch) == BATCH:
+            self.due_ns = now_ns + BATCH_GAP_NS
+        else:
+            self._round = None
+            self.due_ns = self._repeats_ns[0] if self._repeats_ns else now_ns + self.period_ns
+        return batch
+
+    def everyone(self, own: RailSet, copies: int) -> Iterator[Destination]:
+        for peer in self._peers:
+            yield from self.ways_to(peer, own, copies)
+        for seed in self._seeds:
+            rails = [rail for rail in own.in_use if seed.version in self._versions[rail]]
+            if rails and not self._peers.knows(seed):
+                yield rails[self._turn % len(rails)], seed
+
+    def ways_to(self, peer: Peer, own: RailSet, copies: int) -> list[Destination]:
+        """Rounds take turns over the rails, so no one bad path silences us."""
+        ways = []
+        for rail, theirs in pairs(own, peer.rails) if peer.announcement.rails else ():
+            addresses = peer.announcement.rails[theirs].addresses
+            ways += [(rail, to) for to in addresses if to.version in self._versions[rail]][:1]
+        return [ways[(self._turn + copy) % len(ways)] for copy in range(min(copies, len(ways)))]

@@ -1,0 +1,222 @@
+"""The core's one door: evidence and the time go in, actions come out."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from railguard.agent.core import evidence as seen
+from railguard.agent.core.actions import (
+    Action,
+    Address,
+    Announce,
+    Remember,
+    UseChanged,
+    VerdictChanged,
+)
+from railguard.agent.core.announcer import Announcer, Destination
+from railguard.agent.core.health import History
+from railguard.agent.core.paths import PathTable, RailSet, best, rank
+from railguard.agent.core.peers import Peers
+from railguard.agent.core.rail import Rail
+from railguard.agent.core.settings import RailSettings, Settings, Source
+from railguard.agent.core.switches import Port, SwitchView
+from railguard.bpf.wire.announcement import Announcement, RailNotice
+from railguard.common.units import MILLISECOND
+from railguard.common.verdict import State
+
+EXPIRY_CHECK_NS = 250 * MILLISECOND
+
+
+@dataclass(frozen=True)
+class Memory:
+    """What one run of the agent hands to the next."""
+
+    histories: Mapping[str, History] = field(default_factory=dict)
+    ports: Mapping[str, Port] = field(default_factory=dict)
+    peers: Mapping[str, Announcement] = field(default_factory=dict)
+
+
+class Core:
+    def __init__(
+        self,
+        settings: Settings,
+        rails: Sequence[tuple[RailSettings, tuple[Address, ...]]],
+        seeds: Sequence[Address],
+        memory: Memory,
+    ) -> None:
+        self.settings = settings
+        self.rails = [
+            Rail(
+                slot,
+                rail,
+                settings,
+                memory.histories.get(rail.name, History()),
+                memory.ports.get(rail.name),
+            )
+            for slot, (rail, _) in enumerate(rails)
+        ]
+        self.switches = SwitchView()
+        self.own = self._choose_rails()
+        self._notices = [RailNotice(rail.name, addresses) for rail, addresses in rails]
+        self._paths = PathTable(self.own)
+        own_addresses = [address for _, addresses in rails for address in addresses]
+        self.peers = Peers(self._paths, own_addresses, self.switches.finding, settings.protect)
+        self._announcer = Announcer(self.peers, seeds, self._notices)
+        self._remembered_peers = memory.peers
+        self._expiry_check_ns = 0
+        self.announcement = self._describe()
+
+    def start(self, now_ns: int) -> list[Action]:
+        """Restores the paths of the last run. Do these actions before traffic meets the maps."""
+        self._announcer.on_news(now_ns)
+        return [
+            action
+            for name, announcement in self._remembered_peers.items()
+            for action in self.peers.learn(name, announcement, None)
+        ]
+
+    def farewell(self) -> Announce:
+        everyone = tuple(self._announcer.everyone(self.own, copies=2))
+        return Announce(replace(self.announcement, leaving=True), self.lifetime_ns, everyone)
+
+    @property
+    def memory(self) -> Memory:
+        return Memory(
+            {rail.name: rail.health.history for rail in self.rails},
+            {rail.name: rail.port for rail in self.rails if rail.port},
+            {peer.name: peer.announcement for peer in self.peers},
+        )
+
+    @property
+    def lifetime_ns(self) -> int:
+        return self._announcer.lifetime_ns
+
+    @property
+    def due_ns(self) -> int:
+        """When to send a Tick. Each rail's prober has a deadline of its own, for ProbeDue."""
+        return min(self._announcer.due_ns, self._expiry_check_ns)
+
+    def handle(self, now_ns: int, evidence: seen.Evidence) -> list[Action]:
+        match evidence:
+            case seen.ProbeDue():
+                return self._on_probe_due(now_ns, evidence)
+            case seen.EchoArrived():
+                return self._on_echo(now_ns, evidence)
+            case seen.ReportsArrived():
+                return self._on_reports(now_ns, evidence)
+            case seen.AnnouncementArrived():
+                return self._on_announcement(now_ns, evidence)
+            case seen.Tick():
+                return self._on_tick(now_ns)
+        rail = self.rails[evidence.rail]
+        match evidence:
+            case seen.ProbeHeldBack():
+                rail.prober.excuse_round()
+            case seen.CarrierChanged():
+                rail.on_carrier(evidence)
+            case seen.NicSample():
+                rail.on_sample(evidence)
+            case seen.Reset():
+                rail.reset()
+                return [*self._judge(now_ns, rail), *self._tell(now_ns), Remember()]
+        return self._judge(now_ns, rail)
+
+    def _on_probe_due(self, now_ns: int, due: seen.ProbeDue) -> list[Action]:
+        rail = self.rails[due.rail]
+        probes = rail.on_due(now_ns, due.counts)
+        if rail.health.verdict.state == State.HEALTHY and not rail.prober.dead:
+            return probes
+        return self._judge(now_ns, rail) + probes
+
+    def _on_echo(self, now_ns: int, arrival: seen.EchoArrived) -> list[Action]:
+        rail = self.rails[arrival.rail]
+        port = rail.port
+        actions = rail.on_echo(now_ns, arrival)
+        if rail.port != port:
+            actions += [*self._tell(now_ns), Remember()]
+        return actions + self._judge(now_ns, rail) if rail.has_alarm else actions
+
+    def _on_reports(self, now_ns: int, arrival: seen.ReportsArrived) -> list[Action]:
+        if Source.BITMAPS not in self.settings.evidence:
+            return []
+        return self._on_ports(now_ns, self.switches.on_reports(now_ns, arrival.reports))
+
+    def _on_ports(self, now_ns: int, ports: list[Port]) -> list[Action]:
+        ports = ports + self._vouch_for_switches()
+        own = [action for rail in self.rails for action in self._judge(now_ns, rail)]
+        return own + self.peers.on_ports(ports)
+
+    def _vouch_for_switches(self) -> list[Port]:
+        probing = self.rails if Source.PROBES in self.settings.evidence else []
+        alive = {rail.port[0] for rail in probing if rail.port and rail.prober.answering}
+        return self.switches.vouch_for(alive)
+
+    def _on_announcement(self, now_ns: int, arrival: seen.AnnouncementArrived) -> list[Action]:
+        known = self.peers.by_name.get(arrival.peer)
+        was_heard = known is not None and known.heard
+        actions = self.peers.learn(arrival.peer, arrival.announcement, now_ns + arrival.lifetime_ns)
+        if not was_heard and (peer := self.peers.by_name.get(arrival.peer)):
+            actions += self._announce(tuple(self._announcer.ways_to(peer, self.own, copies=2)))
+        return actions
+
+    def _on_tick(self, now_ns: int) -> list[Action]:
+        actions: list[Action] = []
+        if now_ns >= self._expiry_check_ns:
+            self._expiry_check_ns = now_ns + EXPIRY_CHECK_NS
+            actions += self._on_ports(now_ns, self.switches.expire(now_ns))
+            actions += self.peers.expire(now_ns)
+        if now_ns >= self._announcer.due_ns:
+            actions += self._announce(self._announcer.on_due(now_ns, self.own))
+        return actions
+
+    def _judge(self, now_ns: int, rail: Rail) -> list[Action]:
+        """Paths change first, peers hear next, and the journal comes last."""
+        before, rank_before = rail.health.history, rank(rail.health)
+        rail.judge(now_ns, self.switches.finding(rail.port))
+        after = rail.health.history
+        if after == before and rank(rail.health) == rank_before:
+            return []
+        was, self.own = self.own, self._choose_rails()
+        actions = self._paths.set_own(self.own) if self.own != was else []
+        actions += self._tell(now_ns)
+        if after.verdict is not before.verdict:
+            if not (rail.is_new and after.verdict.state == State.HEALTHY):
+                actions.append(VerdictChanged(rail.name, after.verdict))
+            rail.is_new = False
+        if self.own != was:
+            actions.append(_use_changed(was, self.own))
+        return [*actions, Remember()]
+
+    def _choose_rails(self) -> RailSet:
+        names = tuple(rail.name for rail in self.rails)
+        return RailSet(names, best([rank(rail.health) for rail in self.rails]))
+
+    def _describe(self) -> Announcement:
+        notices = tuple(
+            RailNotice(
+                rail.name,
+                notice.addresses,
+                rail.port,
+                rail.slot in self.own.in_use,
+                *rail.health.verdict.gist,
+            )
+            for rail, notice in zip(self.rails, self._notices, strict=True)
+        )
+        return Announcement(notices, self.settings.protect)
+
+    def _tell(self, now_ns: int) -> list[Action]:
+        before, self.announcement = self.announcement, self._describe()
+        if self.announcement == before:
+            return []
+        self._announcer.on_news(now_ns)
+        return self._announce(self._announcer.on_due(now_ns, self.own))
+
+    def _announce(self, destinations: tuple[Destination, ...]) -> list[Action]:
+        return [Announce(self.announcement, self.lifetime_ns, destinations)] if destinations else []
+
+
+def _use_changed(was: RailSet, now: RailSet) -> UseChanged:
+    def names(rails: set[int]) -> tuple[str, ...]:
+        return tuple(now.names[rail] for rail in sorted(rails))
+
+    before, after = set(was.in_use), set(now.in_use)
+    return UseChanged(names(before - after), names(after - before), names(after))

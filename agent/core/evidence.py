@@ -1,0 +1,80 @@
+"""Everything that the core learns. `rail` is always a rail's place in the config."""
+
+from typing import NamedTuple
+
+from railguard.bpf.wire.announcement import Announcement
+from railguard.bpf.wire.link import Counts, Echo
+from railguard.bpf.wire.reports import Report
+from railguard.common.netlink import QueueStats
+
+
+class ProbeDue(NamedTuple):
+    """A rail's deadline has come, and every echo that had arrived by then has been handled."""
+
+    rail: int
+    counts: Counts
+
+
+class EchoArrived(NamedTuple):
+    rail: int
+    sequence: int  # of the probe whose nonce it returned
+    sent_ns: int
+    echo: Echo
+    counts: Counts  # read after the echo arrived
+
+
+class ProbeHeldBack(NamedTuple):
+    """A full local queue refused a probe, while data still leaves."""
+
+    rail: int
+
+
+class CarrierChanged(NamedTuple):
+    rail: int
+    enabled: bool
+    carrier: bool
+
+
+class NicSample(NamedTuple):
+    """None is a value that could not be read."""
+
+    rail: int
+    taken_ns: int  # before the first read
+    queue: QueueStats | None
+    tx_drops: int | None
+    rx_drops: int | None
+    crc_errors: int | None
+    speed_mbit: int | None
+
+
+class ReportsArrived(NamedTuple):
+    reports: list[Report]
+
+
+class AnnouncementArrived(NamedTuple):
+    peer: str
+    announcement: Announcement
+    lifetime_ns: int
+
+
+class Tick(NamedTuple):
+    """The core's own deadline has come."""
+
+
+class Reset(NamedTuple):
+    """The operator has repaired this rail: forget its history."""
+
+    rail: int
+
+
+Evidence = (
+    ProbeDue
+    | EchoArrived
+    | ProbeHeldBack
+    | CarrierChanged
+    | NicSample
+    | ReportsArrived
+    | AnnouncementArrived
+    | Tick
+    | Reset
+)

@@ -1,0 +1,106 @@
+"""Which rails carry traffic, and which pairs of rails carry the flows that had to move."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from railguard.agent.core.actions import Action, SetPeerRow, SetRow
+from railguard.agent.core.health import Health
+from railguard.common.verdict import State
+
+DIRECT_ROW = 0
+
+
+class RailSet(NamedTuple):
+    """A host's rails by name, and the numbers of those that it uses."""
+
+    names: tuple[str, ...]
+    in_use: tuple[int, ...]
+
+    @property
+    def avoided(self) -> int:
+        return (1 << len(self.names)) - 1 - sum(1 << rail for rail in self.in_use)
+
+
+def best(ranks: Sequence[int]) -> tuple[int, ...]:
+    """The places of the lowest rank. Never empty, so the last rail is never left."""
+    lowest = min(ranks, default=0)
+    return tuple(place for place, rank in enumerate(ranks) if rank == lowest)
+
+
+def rank(health: Health) -> int:
+    """With no rail in service, one on probation beats a lossy one, which beats a dead one."""
+    if health.in_service:
+        return 0
+    if health.probation_since_ns is not None:
+        return 1
+    return 2 if health.verdict.state == State.DEGRADED else 3
+
+
+def pairs(own: RailSet, peer: RailSet) -> tuple[tuple[int, int], ...]:
+    """Rails of one name share a plane of the fabric. Cross planes only if there is no other way."""
+    theirs = {peer.names[rail]: rail for rail in peer.in_use}
+    common = tuple(
+        (rail, theirs[own.names[rail]]) for rail in own.in_use if own.names[rail] in theirs
+    )
+    if common:
+        return common
+    count = max(len(own.in_use), len(peer.in_use))
+    return tuple(
+        (own.in_use[turn % len(own.in_use)], peer.in_use[turn % len(peer.in_use)])
+        for turn in range(count)
+    )
+
+
+@dataclass
+class _Row:
+    number: int
+    peers: int = 0
+
+
+class PathTable:
+    """Keeps one row for each distinct set of rails among the peers."""
+
+    def __init__(self, own: RailSet) -> None:
+        self._own = own
+        self._rows: dict[RailSet, _Row] = {}
+        self._of_peer: dict[int, RailSet] = {}
+        self._free_rows: list[int] = []
+
+    def set_own(self, own: RailSet) -> list[Action]:
+        self._own = own
+        return [self._write(rails, row) for rails, row in self._rows.items()]
+
+    def set_peer(self, peer: int, rails: RailSet | None) -> list[Action]:
+        """None: never steer to this peer."""
+        old = self._of_peer.get(peer)
+        if old == rails:
+            return []
+        if rails is None:
+            del self._of_peer[peer]
+            actions: list[Action] = [SetPeerRow(peer, DIRECT_ROW)]
+        else:
+            actions = self._join(peer, rails)
+        return actions + (self._leave(old) if old else [])
+
+    def _join(self, peer: int, rails: RailSet) -> list[Action]:
+        actions: list[Action] = []
+        if rails not in self._rows:
+            number = self._free_rows.pop() if self._free_rows else len(self._rows) + 1
+            self._rows[rails] = _Row(number)
+            actions.append(self._write(rails, self._rows[rails]))
+        self._rows[rails].peers += 1
+        self._of_peer[peer] = rails
+        return [*actions, SetPeerRow(peer, self._rows[rails].number)]
+
+    def _leave(self, rails: RailSet) -> list[Action]:
+        row = self._rows[rails]
+        row.peers -= 1
+        if row.peers:
+            return []
+        del self._rows[rails]
+        self._free_rows.append(row.number)
+        return [SetRow(row.number, 0, 0, ())]
+
+    def _write(self, rails: RailSet, row: _Row) -> SetRow:
+        return SetRow(row.number, self._own.avoided, rails.avoided, pairs(self._own, rails))

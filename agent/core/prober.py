@@ -1,0 +1,106 @@
+"""When to probe a rail, and when its silence means that it is dead.
+
+Only probes that were sent and had time to return count against a rail. An agent that was not
+scheduled sent none, so starvation raises no alarm.
+"""
+
+from railguard.agent.core.settings import Settings
+from railguard.bpf.wire.link import Counts
+from railguard.common.units import MILLISECOND, SECOND
+
+RETRY_COPIES = 2
+REVIVING_ECHOES = 3
+BUSY_FOR_NS = SECOND  # training traffic comes in bursts; stay alert between them
+DEAF_AFTER_NS = 10 * MILLISECOND  # five heartbeats
+
+
+class Prober:
+    def __init__(self, settings: Settings) -> None:
+        self.due_ns = 0
+        self.sequence = 0
+        self.expects_echo = False  # a plain switch never answers, and that is no fault
+        self.dead = False
+        self.answered = 0  # the newest round that was
+        self.unanswered_probes = 0
+        self.missed_total = 0
+        self.still_hears: bool | None = None  # while dead: does anything arrive? None: too soon
+        self._settings = settings
+        self.waiting = False
+        self._missed_rounds = 0
+        self._good_rounds = 0
+        self._sent_ns = 0
+        self._busy_until_ns = 0
+        self._packets = 0
+        self._arrivals = 0
+        self._heard_in_round = 0
+        self._heard_ns = 0
+
+    @property
+    def answering(self) -> bool:
+        return self.answered > 0 and not self.dead
+
+    def on_due(self, now_ns: int, counts: Counts) -> int:
+        """Closes the last round and opens the next. Returns how many probes to send."""
+        if self.waiting and self.expects_echo:
+            self._miss()
+        self._watch_traffic(now_ns, counts)
+        copies = RETRY_COPIES if self._missed_rounds and not self.dead else 1
+        self.sequence += 1
+        self.unanswered_probes += copies
+        self.waiting = True
+        self._sent_ns = now_ns
+        if self.expects_echo and not self.dead:
+            self.due_ns = now_ns + self._settings.retry_ns
+        else:
+            self.due_ns = _next_multiple(now_ns, self._settings.idle_probe_ns)
+        return copies
+
+    def on_echo(self, sequence: int) -> bool:
+        """False for a copy, or for an echo that a later one has overtaken."""
+        if sequence <= self.answered:
+            return False
+        self.answered = sequence
+        self.expects_echo = True
+        self._missed_rounds = self.unanswered_probes = 0
+        self._good_rounds += 1
+        if self._good_rounds >= REVIVING_ECHOES:
+            self.dead, self.still_hears = False, None
+        self.excuse_round()
+        return True
+
+    def excuse_round(self) -> None:
+        self.waiting = False
+        busy = self._sent_ns < self._busy_until_ns
+        interval_ns = self._settings.busy_probe_ns if busy else self._settings.idle_probe_ns
+        self.due_ns = _next_multiple(self._sent_ns, interval_ns)
+
+    def start_over(self) -> None:
+        """Assume nothing of the switch until it is next heard."""
+        self.dead = self.expects_echo = False
+        self.answered = self._missed_rounds = 0
+
+    def _miss(self) -> None:
+        self.missed_total += 1
+        self._missed_rounds += 1
+        self._good_rounds = 0
+        self.dead |= self._missed_rounds >= self._settings.missed_rounds
+        # Something arrived after one lost probe and before another: the fault is one-way.
+        if self.dead and self._heard_in_round > self.answered + 1:
+            self.still_hears = True
+
+    def _watch_traffic(self, now_ns: int, counts: Counts) -> None:
+        sent, received = map(sum, counts.packets)
+        if sent + received != self._packets:
+            self._packets = sent + received
+            self._busy_until_ns = now_ns + BUSY_FOR_NS
+        if received + counts.heartbeats != self._arrivals:
+            self._arrivals = received + counts.heartbeats
+            self._heard_in_round, self._heard_ns = self.sequence, now_ns
+            self.expects_echo = True
+        elif self.dead and now_ns - self._heard_ns >= DEAF_AFTER_NS:
+            self._heard_in_round, self.still_hears = 0, False
+
+
+def _next_multiple(now_ns: int, interval_ns: int) -> int:
+    """Rails probe on one grid, so that one wake-up serves them all."""
+    return (now_ns // interval_ns + 1) * interval_ns

@@ -1,0 +1,41 @@
+"""What the core may be told. docs/configuration.md explains each value."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from railguard.common.units import MICROSECOND, MILLISECOND, SECOND
+
+
+class Source(StrEnum):
+    COUNTS = "counts"
+    PROBES = "probes"
+    BITMAPS = "bitmaps"
+    CARRIER = "carrier"
+    SPEED = "speed"
+
+
+@dataclass(frozen=True)
+class Settings:
+    protect: bool = False
+    evidence: frozenset[Source] = frozenset(Source)
+    busy_probe_ns: int = MILLISECOND
+    idle_probe_ns: int = 10 * MILLISECOND
+    retry_ns: int = 400 * MICROSECOND
+    missed_rounds: int = 4
+    degraded_loss: float = 1e-3
+    suspect_loss: float = 1e-4
+    false_alarm: float = 1e-6
+    hold_ns: int = 2 * SECOND
+    max_hold_ns: int = 600 * SECOND
+    forgive_ns: int = 600 * SECOND
+
+    @property
+    def probation_packets(self) -> int:
+        """A link at the degraded rate delivers this many in a row once in 22,000 tries."""
+        return round(10 / self.degraded_loss)
+
+
+@dataclass(frozen=True)
+class RailSettings:
+    name: str
+    speed_mbit: int | None = None  # None: the highest seen

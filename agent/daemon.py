@@ -1,0 +1,185 @@
+"""Putting the agent together, and running it.
+
+Everything that can be refused is tried before anything on the host changes. When the process
+ends, however it ends, its programs stay attached and traffic keeps its paths.
+"""
+
+import contextlib
+import gc
+import logging
+import sys
+import threading
+import time
+from collections.abc import Callable
+
+from prometheus_client import CollectorRegistry, ProcessCollector, start_http_server
+
+from railguard.agent.config import Config
+from railguard.agent.control import Control
+from railguard.agent.core.evidence import Reset
+from railguard.agent.host.upkeep import Upkeep
+from railguard.agent.journal import Journal
+from railguard.agent.loop import Loop
+from railguard.agent.metrics import RELEASE, AgentCollector
+from railguard.agent.scribe import Scribe
+from railguard.agent.startup import Startup
+from railguard.agent.status import peer_status, rail_status
+from railguard.bpf import datapath
+from railguard.common import rpc
+from railguard.common.errors import RailguardError, UnsupportedHostError
+from railguard.common.system import run_in_real_time, stop_signal
+
+log = logging.getLogger(__name__)
+
+# Helpers run in real time too: one that is preempted while it holds the interpreter's lock
+# would hold up detection for as long as any busy process pleased.
+HELPER_PRIORITY, DETECTION_PRIORITY = 1, 10
+SWITCH_INTERVAL_S = 100e-6
+
+
+class Daemon:
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        self._mode = "protect" if config.settings.protect else "observe"
+        self._parts = parts = Startup(config)
+        self._core = core = parts.core
+        self._journal = Journal(config.state_dir / "journal.jsonl", config.journal_events)
+        self._datapath = datapath.Datapath()
+        for nic in parts.nics:
+            self._datapath.add_rail(nic.ifindex, nic.mtu, nic.mac, nic.addresses)
+        self._scribe = Scribe(config.name, core, self._journal, parts.state_path, parts.epoch)
+        self._loop = Loop(core, parts.nics, self._datapath, parts.messenger, self._scribe)
+        self._upkeep = Upkeep(
+            parts.plumbing,
+            self._datapath,
+            lambda: [rail.slot for rail in core.rails if not rail.health.in_service],
+        )
+        self._hooks: list[str] = []
+        self._warnings: list[str] = []
+
+    def run(self) -> None:
+        """Blocks until SIGTERM or SIGINT."""
+        stop = stop_signal()
+        if not run_in_real_time(HELPER_PRIORITY):
+            self._warn("real-time scheduling is not allowed, so a busy host will fail over later")
+        self._serve_metrics()
+        with contextlib.closing(self._open_control()) as control:
+            self._scribe.note({"event": "start", "release": RELEASE, "mode": self._mode})
+            self._loop.perform(self._core.start(time.monotonic_ns()))
+            self._take_over()
+            self._scribe.save()  # the new epoch, before any message bears it
+            self._start_helpers()
+            control.start()
+            gc.collect()
+            gc.freeze()
+            sys.setswitchinterval(SWITCH_INTERVAL_S)
+            run_in_real_time(DETECTION_PRIORITY)
+            self._loop.run(stop)
+            self._scribe.finish()
+
+    def _take_over(self) -> None:
+        """The maps are complete before the programs replace an earlier agent's."""
+        if self._config.settings.protect:
+            self._upkeep.publish_gateways()
+        with contextlib.ExitStack() as undo:
+            for slot, (rail, nic) in enumerate(
+                zip(self._config.rails, self._parts.nics, strict=True)
+            ):
+                if not datapath.is_attached(nic.ifindex):
+                    undo.callback(datapath.detach, nic.ifindex)
+                try:
+                    refusal = self._datapath.attach(slot, rail.xdp)
+                except UnsupportedHostError as error:
+                    raise UnsupportedHostError(f"{nic.name}: {error}") from error
+                self._hooks.append("tc" if refusal else "xdp")
+                if refusal and rail.xdp:
+                    self._warn(f"{nic.name} receives in tc, because XDP was refused: {refusal}")
+            undo.pop_all()
+        if self._config.settings.protect:
+            self._upkeep.sync()
+        else:
+            self._parts.plumbing.revert()
+
+    def _start_helpers(self) -> None:
+        sampler = self._loop.sampler
+        jobs = [sampler.sample_forever, sampler.read_speeds_forever]
+        jobs += [self._scribe.write_events, self._scribe.save_forever]
+        if self._config.settings.protect:
+            jobs.append(self._upkeep.run_forever)
+        for job in jobs:
+            threading.Thread(target=self._help, args=(job,), name=job.__name__, daemon=True).start()
+
+    def _help(self, job: Callable[[], None]) -> None:
+        """An agent that has lost a helper must not pass for a whole one."""
+        try:
+            job()
+        except Exception as error:
+            self._loop.post(error)
+
+    def _open_control(self) -> rpc.Server:
+        path = self._config.socket
+        names = [rail.name for rail in self._core.rails]
+        try:
+            path.parent.mkdir(mode=0o755, parents=True, exist_ok=True)
+            control = Control(self._status, self._journal, names, self._reset)
+            return rpc.Server(path, control, self._config.group_id)
+        except OSError as error:
+            raise RailguardError(
+                f"cannot listen at {path}: {error.strerror}; change control.socket"
+            ) from error
+
+    def _serve_metrics(self) -> None:
+        if self._config.metrics is None:
+            return
+        registry = CollectorRegistry()
+        ProcessCollector(registry=registry)
+        registry.register(
+            AgentCollector(
+                self._core,
+                self._datapath,
+                self._loop.ports,
+                self._parts.messenger,
+                self._scribe,
+                self._all_warnings,
+            )
+        )
+        address, port = self._config.metrics
+        try:
+            start_http_server(port, address, registry)
+        except OSError as error:
+            raise RailguardError(
+                f"cannot serve metrics on {address} port {port}: {error.strerror}; "
+                "change metrics.listen"
+            ) from error
+
+    def _warn(self, text: str) -> None:
+        log.warning("%s", text)
+        self._warnings.append(text)
+
+    def _all_warnings(self) -> list[str]:
+        return self._warnings + self._upkeep.problems
+
+    def _reset(self, slot: int) -> None:
+        self._scribe.note({"event": "reset", "name": self._core.rails[slot].name})
+        self._loop.post(Reset(slot))
+
+    def _status(self) -> rpc.Message:
+        core, now_ns = self._core, time.monotonic_ns()
+        rails = [
+            rail_status(core, rail, now_ns)
+            | {
+                "interface": nic.name,
+                "receive_hook": hook,
+                "can_take_over": rail.slot in self._upkeep.backups,
+            }
+            for rail, nic, hook in zip(core.rails, self._parts.nics, self._hooks, strict=True)
+        ]
+        return {
+            "host": self._config.name,
+            "release": RELEASE,
+            "mode": self._mode,
+            "evidence": sorted(core.settings.evidence),
+            "rails": rails,
+            "peers": list(map(peer_status, core.peers)),
+            "warnings": self._all_warnings(),
+        }

@@ -1,0 +1,42 @@
+"""The record of what protect mode has changed on this host, written before each change."""
+
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+from railguard.agent.host.routes import Route
+from railguard.common.files import damaged, read_versioned, write_versioned
+
+VERSION = 1
+
+
+def _boot_id() -> str:
+    return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+
+
+@dataclass
+class Ledger:
+    routes: list[Route] = field(default_factory=list)  # the operator's, as we found them
+    neighbours: dict[str, str] = field(default_factory=dict)  # "interface address": MAC in hex
+    theirs: list[str] = field(default_factory=list)  # those that the operator held already
+    sysctls: dict[str, str] = field(default_factory=dict)  # path: the value that we found
+    link_mtu: int = 0  # from which the routes' room was worked out
+
+    def save(self, path: Path) -> None:
+        write_versioned(path, VERSION, {"boot_id": _boot_id(), **asdict(self)})
+
+    @staticmethod
+    def load(path: Path) -> "Ledger":
+        """Empty after a reboot, which has undone everything."""
+        data = read_versioned(path, VERSION)
+        if data is None or data.get("boot_id") != _boot_id():
+            return Ledger()
+        try:
+            routes = [
+                Route(**{**route, "metrics": tuple(map(tuple, route["metrics"]))})
+                for route in data["routes"]
+            ]
+            return Ledger(
+                routes, data["neighbours"], data["theirs"], data["sysctls"], data["link_mtu"]
+            )
+        except (KeyError, TypeError) as error:
+            raise damaged(path, error) from error

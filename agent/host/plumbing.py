@@ -1,0 +1,202 @@
+"""Keeping the host's routes and neighbours fit for steering, and putting them back.
+
+`sync` compares the kernel's tables with what they should be and mends the difference, so it
+may run at any time and any number of times. All of it is slow, and none is needed at the
+moment of a fault.
+"""
+
+import contextlib
+import copy
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+from ipaddress import ip_address
+from pathlib import Path
+
+from pyroute2 import IPRoute
+
+from railguard.agent.host.ledger import Ledger
+from railguard.agent.host.nics import Nic
+from railguard.agent.host.resolve import resolve
+from railguard.agent.host.routes import PROTOCOL, Route, room, standbys, with_room
+from railguard.agent.host.tables import Tables
+from railguard.bpf.wire.link import family_of
+
+
+class Plumbing:
+    def __init__(self, nics: Sequence[Nic], ledger_path: Path) -> None:
+        self.nics = list(nics)
+        self._path = ledger_path
+        self._saved = Ledger.load(ledger_path)
+        self._ledger = copy.deepcopy(self._saved)
+        self._families = {(nic.name, family_of(each)) for nic in nics for each in nic.addresses}
+
+    @contextlib.contextmanager
+    def _tables(self) -> Iterator[Tables]:
+        with IPRoute() as netlink:
+            yield Tables(netlink, self.nics)
+
+    @property
+    def _routes(self) -> list[Route]:
+        return [
+            each for each in self._ledger.routes if (each.interface, each.family) in self._families
+        ]
+
+    @property
+    def _gateways(self) -> dict[tuple[str, int], Route]:
+        return {(route.interface, route.family): route for route in reversed(self._routes)}
+
+    def gateway_macs(self) -> Iterator[tuple[int, int, bytes]]:
+        """A rail's slot, a family, and where its steered packets go first."""
+        for slot, nic in enumerate(self.nics):
+            for family in map(family_of, nic.addresses):
+                route = self._gateways.get((nic.name, family))
+                if route and (mac := self._ledger.neighbours.get(_neighbour(route))):
+                    yield slot, family, bytes.fromhex(mac)
+
+    def problems(self) -> list[str]:
+        found = []
+        usable = {(slot, family) for slot, family, _ in self.gateway_macs()}
+        link_mtu = min(nic.mtu for nic in self.nics)
+        for family in sorted({family for _, family in self._families}):
+            name = ("IPv4", "IPv6")[family]
+            found += [
+                f"{nic.name} cannot take over {name} traffic: it needs an {name} address and a "
+                "route of its own through a gateway that answers"
+                for slot, nic in enumerate(self.nics)
+                if (slot, family) not in usable
+            ]
+            if size := room(link_mtu, family).too_big:
+                found.append(
+                    f"at MTU {link_mtu} there is no room to steer the largest RoCE packets over "
+                    f"{name} ({size} bytes); raise the MTU, or use a smaller RoCE MTU"
+                )
+        return found
+
+    def sync(self, doubted: Collection[int] = ()) -> None:
+        """The gateways of the rails in `doubted` are asked for their MAC addresses again."""
+        with self._tables() as tables:
+            present = tables.routes()
+            held = tables.held_neighbours()  # read second: see _adopt
+            self._adopt(present, held)
+            self._note_neighbours(held, doubted)
+            self._note_sysctls()
+            if self._ledger != self._saved:
+                self._ledger.save(self._path)
+                self._saved = copy.deepcopy(self._ledger)
+            self._apply(tables, present, held)
+
+    def recheck_gateways(self, doubted: Collection[int]) -> None:
+        """Cheap unless a gateway has changed."""
+        known = dict(self._ledger.neighbours)
+        self._ask_gateways(doubted)
+        if self._ledger.neighbours != known:
+            self.sync()
+
+    def _adopt(self, present: list[Route], held: dict[tuple[str, str], bytes]) -> None:
+        """Follows the operator's changes to routes.
+
+        A route that vanished along with our neighbour entry went because its interface was set
+        down, and is put back afterwards. One that vanished alone was deleted on purpose.
+        """
+        ledger = self._ledger
+        found = {route.key: route for route in present if route.protocol != PROTOCOL}
+        kept = {}
+        for old in ledger.routes:
+            now = found.get(old.key)
+            flushed = (
+                _neighbour(old) in ledger.neighbours and (old.interface, old.gateway) not in held
+            )
+            if now == with_room(old, ledger.link_mtu) or (now is None and flushed):
+                kept[old.key] = old
+        ledger.routes = list((found | kept).values())
+        ledger.link_mtu = min(nic.mtu for nic in self.nics)
+
+    def _note_neighbours(
+        self, held: dict[tuple[str, str], bytes], doubted: Collection[int]
+    ) -> None:
+        for route in self._routes:
+            mac = held.get((route.interface, route.gateway))
+            if mac and _neighbour(route) not in self._ledger.neighbours:
+                self._ledger.theirs.append(_neighbour(route))
+                self._ledger.neighbours[_neighbour(route)] = mac.hex()
+        self._ask_gateways(doubted)
+
+    def _ask_gateways(self, doubted: Collection[int]) -> None:
+        for slot, nic in enumerate(self.nics):
+            own = {family_of(address): address for address in nic.addresses}
+            routes = {_neighbour(each): each for each in self._routes if each.interface == nic.name}
+            for name, route in routes.items():
+                if name in self._ledger.theirs or (
+                    name in self._ledger.neighbours and slot not in doubted
+                ):
+                    continue
+                if mac := resolve(nic, own[route.family], ip_address(route.gateway)):
+                    self._ledger.neighbours[name] = mac.hex()
+
+    def _note_sysctls(self) -> None:
+        for name, family in self._families:
+            path = f"/proc/sys/net/ipv6/conf/{name}/keep_addr_on_down"
+            if family and path not in self._ledger.sysctls:
+                self._ledger.sysctls[path] = Path(path).read_text().strip()
+
+    def _apply(
+        self, tables: Tables, present: list[Route], held: dict[tuple[str, str], bytes]
+    ) -> None:
+        primaries = [with_room(route, self._ledger.link_mtu) for route in self._routes]
+        spares = [
+            each for route in primaries for each in standbys(route, self.nics, self._gateways)
+        ]
+        failed = {
+            route.interface for route in primaries if route not in present and not tables.put(route)
+        }
+        for route in present:
+            if route.protocol == PROTOCOL and route not in spares:
+                tables.delete(route)
+        for route in spares:
+            if route not in present:
+                tables.put(route)
+        # Last, and only once its routes are back: _adopt reads a missing entry as a sign.
+        for route in {_neighbour(each): each for each in primaries}.values():
+            mac = bytes.fromhex(self._ledger.neighbours.get(_neighbour(route), ""))
+            if (
+                mac
+                and route.interface not in failed
+                and held.get((route.interface, route.gateway)) != mac
+            ):
+                tables.hold(route.interface, route.gateway, mac)
+        self._keep_addresses(tables, keep=True)
+
+    def _keep_addresses(self, tables: Tables, keep: bool) -> None:
+        for path, original in self._ledger.sysctls.items():
+            with contextlib.suppress(FileNotFoundError):
+                Path(path).write_text("1" if keep else original)
+        for nic in self.nics:
+            for address in nic.addresses:
+                if address.version == 6:
+                    tables.keep_local(str(address), keep)
+
+    def set_mtu(self, slot: int, mtu: int) -> None:
+        self.nics[slot] = replace(self.nics[slot], mtu=mtu)
+
+    def revert(self) -> None:
+        if self._saved == Ledger():
+            return
+        with self._tables() as tables:
+            present, held = tables.routes(), tables.held_neighbours()
+            self._adopt(present, held)
+            for route in present:
+                if route.protocol == PROTOCOL:
+                    tables.delete(route)
+            for route in self._routes:
+                tables.put(route)
+            for interface, address in held:
+                name = f"{interface} {address}"
+                if name in self._ledger.neighbours and name not in self._ledger.theirs:
+                    tables.release(interface, address)
+            self._keep_addresses(tables, keep=False)
+        self._path.unlink()
+        self._saved, self._ledger = Ledger(), Ledger()
+
+
+def _neighbour(route: Route) -> str:
+    return f"{route.interface} {route.gateway}"

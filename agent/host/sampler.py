@@ -1,0 +1,87 @@
+"""Reading a NIC's drop counters, queue and speed.
+
+Some of these reads wait on a driver or on the kernel's routing lock, so they have threads of
+their own. Speed, the slowest, is read apart from the rest.
+"""
+
+import contextlib
+import queue
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from railguard.agent.core.evidence import NicSample
+from railguard.agent.host.nics import Nic
+from railguard.common import netlink
+
+PERIOD_S = 0.1
+SPEED_PERIOD_S = 0.25
+SHORTEST_GAP_S = 0.001
+
+# The ways in which a driver reports a frame that reached it and was not delivered.
+_RX_DROPS = ("rx_dropped", "rx_missed_errors", "rx_fifo_errors", "rx_over_errors")
+
+
+def read_number(path: Path) -> int | None:
+    """None if it cannot be read, or is the -1 with which drivers say "unknown"."""
+    try:
+        with path.open("rb", buffering=0) as file:
+            number = int(file.read(32))
+    except (OSError, ValueError):
+        return None
+    return number if number >= 0 else None
+
+
+def nic_folder(nic: Nic) -> Path:
+    return Path("/sys/class/net", nic.name)
+
+
+class Sampler:
+    def __init__(self, nics: Sequence[Nic], deliver: Callable[[NicSample], None]) -> None:
+        self._nics = nics
+        self._deliver = deliver
+        self._netlink = netlink.route_socket()
+        self._requests: queue.SimpleQueue[int] = queue.SimpleQueue()
+        self._counters = [
+            [
+                nic_folder(nic) / "statistics" / name
+                for name in ("tx_dropped", "rx_crc_errors", *_RX_DROPS)
+            ]
+            for nic in nics
+        ]
+        self._speeds = self._read_speeds()
+
+    def request(self, slot: int) -> None:
+        self._requests.put(slot)
+
+    def sample_forever(self) -> None:
+        round_due = 0.0
+        while True:
+            slots = set()
+            with contextlib.suppress(queue.Empty):
+                slots.add(self._requests.get(timeout=max(round_due - time.monotonic(), 0)))
+                while True:
+                    slots.add(self._requests.get_nowait())
+            if time.monotonic() >= round_due:
+                slots, round_due = set(range(len(self._nics))), time.monotonic() + PERIOD_S
+            for slot in slots:
+                self._deliver(self._sample(slot))
+            time.sleep(SHORTEST_GAP_S)
+
+    def read_speeds_forever(self) -> None:
+        while True:
+            time.sleep(SPEED_PERIOD_S)
+            self._speeds = self._read_speeds()
+
+    def _read_speeds(self) -> list[int | None]:
+        return [read_number(nic_folder(nic) / "speed") for nic in self._nics]
+
+    def _sample(self, slot: int) -> NicSample:
+        taken_ns = time.monotonic_ns()
+        try:
+            qdisc = netlink.read_queue(self._netlink, self._nics[slot].ifindex)
+        except OSError:
+            qdisc = None
+        tx_drops, crc_errors, *rx = map(read_number, self._counters[slot])
+        rx_drops = None if None in rx else sum(filter(None, rx))
+        return NicSample(slot, taken_ns, qdisc, tx_drops, rx_drops, crc_errors, self._speeds[slot])

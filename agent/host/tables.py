@@ -1,0 +1,151 @@
+"""The kernel's route and neighbour tables, in the terms of routes.py."""
+
+import errno
+import socket
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from pyroute2 import IPRoute, NetlinkError
+
+from railguard.agent.host.nics import Nic
+from railguard.agent.host.routes import PROTOCOL, Route
+
+_FAMILIES = (socket.AF_INET, socket.AF_INET6)
+_EVERYWHERE = ("0.0.0.0", "::")
+_UNICAST, _LOCAL_TABLE, _LOOPBACK = 1, 255, 1
+_ONLINK, _CLONED = 0x4, 0x200
+_PROTOCOL_RA = 9
+_PERMANENT = 0x80
+# Replacing a route would drop these, so routes that have them are left alone.
+_UNCOPYABLE = ("RTA_NH_ID", "RTA_ENCAP", "RTA_FLOW", "RTA_SRC", "UNKNOWN")
+# The interface went down, or the entry away, since we looked. Another pass will follow.
+_OVERTAKEN = {
+    errno.ENETDOWN,
+    errno.ENETUNREACH,
+    errno.EHOSTUNREACH,
+    errno.ESRCH,
+    errno.ENOENT,
+    errno.ENODEV,
+}
+
+
+class Tables:
+    """Use it from one thread. Raises NetlinkError for what a retry would not cure."""
+
+    def __init__(self, netlink: IPRoute, nics: Sequence[Nic]) -> None:
+        self._netlink = netlink
+        self._names = {nic.ifindex: nic.name for nic in nics}
+        self._indexes = {nic.name: nic.ifindex for nic in nics}
+
+    def routes(self) -> list[Route]:
+        """The routes through a gateway on one of our rails that can be replaced safely."""
+        keys: Counter[tuple[int, int, str, int]] = Counter()
+        routes = []
+        for family, kernel_family in enumerate(_FAMILIES):
+            for message in self._netlink.route("dump", family=kernel_family):
+                if message["family"] == kernel_family and not message["flags"] & _CLONED:
+                    route = self._parse(family, message)
+                    keys[route.key] += 1
+                    if route.interface and route.gateway and _is_plain(message):
+                        routes.append(route)
+        return [route for route in routes if keys[route.key] == 1]
+
+    def _parse(self, family: int, message: Any) -> Route:
+        nested = message.get_attr("RTA_METRICS")
+        metrics = [
+            (name.removeprefix("RTAX_").lower(), value)
+            for name, value in (nested["attrs"] if nested else ())
+        ]
+        return Route(
+            interface=self._names.get(message.get_attr("RTA_OIF"), ""),
+            family=family,
+            table=message.get_attr("RTA_TABLE"),
+            destination=f"{message.get_attr('RTA_DST', _EVERYWHERE[family])}/{message['dst_len']}",
+            priority=message.get_attr("RTA_PRIORITY", 0),
+            gateway=message.get_attr("RTA_GATEWAY", ""),
+            protocol=message["proto"],
+            source=message.get_attr("RTA_PREFSRC"),
+            onlink=bool(message["flags"] & _ONLINK),
+            metrics=tuple(sorted(metrics)),
+        )
+
+    def put(self, route: Route) -> bool:
+        extras: dict[str, Any] = {"prefsrc": route.source} if route.source else {}
+        if route.metrics:
+            extras["metrics"] = dict(route.metrics)
+        return self._route("replace", route, flags=_ONLINK * route.onlink, **extras)
+
+    def delete(self, route: Route) -> None:
+        self._route("del", route)
+
+    def _route(self, command: str, route: Route, **extras: Any) -> bool:
+        return _try(
+            self._netlink.route,
+            command,
+            family=_FAMILIES[route.family],
+            table=route.table,
+            dst=route.destination,
+            priority=route.priority,
+            gateway=route.gateway,
+            oif=self._indexes[route.interface],
+            proto=route.protocol,
+            **extras,
+        )
+
+    def keep_local(self, address: str, keep: bool) -> None:
+        """An IPv6 address stops being local while its interface is down, unless a route says so."""
+        _try(
+            self._netlink.route,
+            "replace" if keep else "del",
+            family=socket.AF_INET6,
+            type="local",
+            table=_LOCAL_TABLE,
+            dst=f"{address}/128",
+            oif=_LOOPBACK,
+            proto=PROTOCOL,
+            priority=1024,
+        )
+
+    def held_neighbours(self) -> dict[tuple[str, str], bytes]:
+        """MAC addresses by interface and IP address."""
+        return {
+            (self._names[entry["ifindex"]], entry.get_attr("NDA_DST")): bytes.fromhex(
+                mac.replace(":", "")
+            )
+            for entry in self._netlink.neigh("dump")
+            if entry["ifindex"] in self._names
+            and entry["state"] & _PERMANENT
+            and (mac := entry.get_attr("NDA_LLADDR"))
+        }
+
+    def hold(self, interface: str, address: str, mac: bytes) -> None:
+        self._neighbour("replace", interface, address, lladdr=mac.hex(":"), state=_PERMANENT)
+
+    def release(self, interface: str, address: str) -> None:
+        self._neighbour("del", interface, address)
+
+    def _neighbour(self, command: str, interface: str, address: str, **extras: Any) -> None:
+        family, ifindex = _FAMILIES[":" in address], self._indexes[interface]
+        _try(self._netlink.neigh, command, family=family, ifindex=ifindex, dst=address, **extras)
+
+
+def _is_plain(message: Any) -> bool:
+    nested = message.get_attr("RTA_METRICS")
+    return (
+        message["type"] == _UNICAST
+        and message["proto"] != _PROTOCOL_RA
+        and not message["tos"]
+        and not any(name in _UNCOPYABLE for name, *_ in message["attrs"])
+        and all(isinstance(value, int) for _, value in (nested["attrs"] if nested else ()))
+    )
+
+
+def _try(call: Any, command: str, **arguments: Any) -> bool:
+    try:
+        call(command, **arguments)
+    except NetlinkError as error:
+        if error.code not in _OVERTAKEN:
+            raise
+        return False
+    return True

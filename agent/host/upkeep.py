@@ -1,0 +1,78 @@
+"""The thread that runs the plumbing whenever a link or a route changes."""
+
+import contextlib
+import logging
+import select
+import time
+from collections import Counter
+from collections.abc import Callable
+
+from pyroute2 import NetlinkError
+
+from railguard.agent.host.plumbing import Plumbing
+from railguard.agent.host.sampler import nic_folder, read_number
+from railguard.bpf.datapath import Datapath
+from railguard.common import netlink
+
+log = logging.getLogger(__name__)
+
+RECHECK_S = 0.5
+CALM_S = 0.1  # changes come in bunches, and a failover may be under way
+_LINKS_AND_ROUTES = 0x1 | 0x40 | 0x400
+
+
+class Upkeep:
+    def __init__(
+        self, plumbing: Plumbing, datapath: Datapath, out_of_service: Callable[[], list[int]]
+    ) -> None:
+        self.problems: list[str] = []
+        self.backups: set[int] = set()  # the rails that are fit to carry steered packets
+        self._plumbing = plumbing
+        self._datapath = datapath
+        self._out_of_service = out_of_service
+        self._changes = netlink.route_socket(_LINKS_AND_ROUTES)
+        self._changes.setblocking(False)
+        self._failure: str | None = None
+
+    def sync(self) -> None:
+        for slot, nic in enumerate(self._plumbing.nics):
+            mtu = read_number(nic_folder(nic) / "mtu") or nic.mtu
+            self._plumbing.set_mtu(slot, mtu)
+            self._datapath.set_mtu(slot, mtu)
+        self._attempt(self._plumbing.sync)
+
+    def publish_gateways(self) -> None:
+        gateways = list(self._plumbing.gateway_macs())
+        for slot, family, mac in gateways:
+            self._datapath.set_gateway(slot, family, mac)
+        known = Counter(slot for slot, _, _ in gateways)
+        self.backups = {
+            slot
+            for slot, nic in enumerate(self._plumbing.nics)
+            if known[slot] == len(nic.addresses)
+        }
+
+    def run_forever(self) -> None:
+        while True:
+            if select.select([self._changes], [], [], RECHECK_S)[0] or self._failure:
+                time.sleep(CALM_S)
+                with contextlib.suppress(OSError):  # ends when empty; an overflow says no more
+                    while self._changes.recv(1 << 16):
+                        pass
+                self.sync()
+            else:
+                self._attempt(self._plumbing.recheck_gateways)
+
+    def _attempt(self, step: Callable[[list[int]], None]) -> None:
+        """Detection goes on whatever happens here, so a failure is reported and tried again."""
+        try:
+            step(self._out_of_service())
+            self._failure = None
+        except (NetlinkError, OSError) as error:
+            self._failure = f"cannot prepare routes for steering: {error}"
+        self.publish_gateways()
+        problems = self._plumbing.problems() + ([self._failure] if self._failure else [])
+        for problem in problems:
+            if problem not in self.problems:
+                log.warning("%s", problem)
+        self.problems = problems

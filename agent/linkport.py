@@ -1,0 +1,80 @@
+"""Sending probes and test frames on one rail, and reading the echoes."""
+
+import contextlib
+import os
+import socket
+import time
+from collections.abc import Iterator
+
+from railguard.agent.core.actions import SendProbes, SendTests
+from railguard.agent.host.nics import Nic
+from railguard.agent.host.sampler import nic_folder, read_number
+from railguard.bpf.wire import link
+from railguard.common import sockets
+
+OPEN_PROBES = 256
+
+_ETHERNET_HEADER = 14
+
+
+class LinkPort:
+    def __init__(self, nic: Nic) -> None:
+        self.rejected = 0  # frames that were no echo of a probe of ours
+        self._nic = nic
+        # Probes pass the qdisc by, so that no queue of data can make a live link look dead.
+        self.socket = _packet_socket(nic, link.ETHERTYPE)
+        self.socket.setsockopt(*sockets.BYPASS_QDISC)
+        self.socket.setsockopt(socket.SOL_SOCKET, socket.SO_PRIORITY, sockets.CONTROL_PRIORITY)
+        self._tests = _packet_socket(nic, 0)  # these go as data does, and are marked like it
+        self._open: dict[bytes, tuple[int, int]] = {}
+        self._sent_packets: int | None = None
+
+    def send_probes(self, probes: SendProbes) -> bool:
+        """False if the NIC is too busy to take them, which says nothing against the link."""
+        nonce = os.urandom(link.NONCE_BYTES)
+        frame = link.probe(self._nic.mac, nonce, probes.colour, probes.heartbeats, probes.tally)
+        self._open[nonce] = probes.sequence, time.monotonic_ns()
+        if len(self._open) > OPEN_PROBES:
+            del self._open[next(iter(self._open))]
+        try:
+            for _ in range(probes.copies):
+                self.socket.send(frame)
+        except OSError:
+            return not self._data_still_leaves()
+        self._sent_packets = None
+        return True
+
+    def _data_still_leaves(self) -> bool:
+        """Since the probe before, if that was refused too."""
+        before = self._sent_packets
+        self._sent_packets = read_number(nic_folder(self._nic) / "statistics/tx_packets")
+        return before is not None and self._sent_packets != before
+
+    def send_tests(self, tests: SendTests) -> None:
+        size = min(max(tests.size, link.SHORTEST_FRAME), self._nic.mtu + _ETHERNET_HEADER)
+        frame = link.frame(self._nic.mac, link.FrameType.TEST, size)
+        with contextlib.suppress(OSError):  # probation then takes longer, as it should
+            for _ in range(tests.frames):
+                self._tests.send(frame)
+
+    def say_goodbye(self) -> None:
+        """Tells the switch to stop marking toward us, and to expect no more answers."""
+        with contextlib.suppress(OSError):
+            for _ in range(3):
+                self.socket.send(link.frame(self._nic.mac, link.FrameType.GOODBYE))
+
+    def echoes(self) -> Iterator[tuple[int, int, link.Echo]]:
+        """Each with its probe's sequence number and sending time."""
+        for data, _ in sockets.receive(self.socket):
+            echo = link.parse_echo(data)
+            if echo and (probe := self._open.get(echo.nonce)):
+                yield *probe, echo
+            else:
+                self.rejected += 1
+
+
+def _packet_socket(nic: Nic, ethertype: int) -> socket.socket:
+    sock = socket.socket(socket.AF_PACKET, socket.SOCK_RAW)
+    sock.setblocking(False)
+    sock.bind((nic.name, ethertype))
+    return sock

@@ -1,0 +1,135 @@
+"""The detection thread: it feeds the core and does what the core asks. Nothing here blocks."""
+
+import functools
+import os
+import select
+import socket
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+
+from railguard.agent.core import actions as do
+from railguard.agent.core import evidence as seen
+from railguard.agent.core.engine import Core
+from railguard.agent.host.nics import Nic
+from railguard.agent.host.sampler import Sampler
+from railguard.agent.linkport import LinkPort
+from railguard.agent.messenger import Messenger
+from railguard.agent.scribe import Scribe
+from railguard.bpf.datapath import Datapath
+from railguard.common.netlink import LinkMonitor
+from railguard.common.units import SECOND
+
+
+class Loop:
+    def __init__(
+        self,
+        core: Core,
+        nics: Sequence[Nic],
+        datapath: Datapath,
+        messenger: Messenger,
+        scribe: Scribe,
+    ) -> None:
+        self.sampler = Sampler(nics, self.post)
+        self.ports = [LinkPort(nic) for nic in nics]
+        self._core = core
+        self._datapath = datapath
+        self._messenger = messenger
+        self._scribe = scribe
+        self._slots = {nic.ifindex: slot for slot, nic in enumerate(nics)}
+        self._enabled = [True] * len(nics)
+        self._links = LinkMonitor()
+        self._inbox: deque[seen.Evidence | BaseException] = deque()
+        self._doorbell = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
+        self._readers: dict[int, Callable[[], None]] = {
+            self._doorbell: self._read_inbox,
+            self._links.socket.fileno(): self._read_links,
+        }
+        for slot, port in enumerate(self.ports):
+            self._readers[port.socket.fileno()] = functools.partial(self._read_echoes, slot)
+        for sock in messenger.sockets.values():
+            self._readers[sock.fileno()] = functools.partial(self._read_messages, sock)
+
+    def post(self, item: seen.Evidence | BaseException) -> None:
+        """For other threads. An exception is raised in the loop, and so ends the daemon."""
+        self._inbox.append(item)
+        os.eventfd_write(self._doorbell, 1)
+
+    def run(self, stop: socket.socket) -> None:
+        core, stop_fd = self._core, stop.fileno()
+        probers = [rail.prober for rail in core.rails]
+        watched = [*self._readers, stop_fd]
+        while True:
+            due_ns = min(core.due_ns, *[prober.due_ns for prober in probers])
+            # select(), because epoll and poll cannot wait for less than a millisecond.
+            ready, _, _ = select.select(
+                watched, [], [], max(due_ns - time.monotonic_ns(), 0) / SECOND
+            )
+            if stop_fd in ready:
+                return
+            for descriptor in ready:
+                self._readers[descriptor]()
+            now_ns = time.monotonic_ns()
+            for slot, prober in enumerate(probers):
+                if prober.due_ns <= now_ns and prober.waiting:
+                    self._read_echoes(slot)  # one may have come while we were not running
+                if prober.due_ns <= now_ns:
+                    self._handle(seen.ProbeDue(slot, self._datapath.counts(slot)))
+            if core.due_ns <= now_ns:
+                self._handle(seen.Tick())
+
+    def _handle(self, evidence: seen.Evidence) -> None:
+        self.perform(self._core.handle(time.monotonic_ns(), evidence))
+
+    def perform(self, actions: list[do.Action]) -> None:
+        for action in actions:
+            match action:
+                case do.SendProbes(slot):
+                    self._datapath.set_colour(slot, action.colour if action.marking else None)
+                    if not self.ports[slot].send_probes(action):
+                        self._handle(seen.ProbeHeldBack(slot))
+                case do.SetRow():
+                    self._datapath.paths.set_row(*action)
+                case do.SetPeerRow():
+                    self._datapath.paths.set_peer_row(*action)
+                case do.Announce():
+                    self._messenger.announce(action)
+                case do.SendTests(slot):
+                    self.ports[slot].send_tests(action)
+                case do.SampleNic(slot):
+                    self.sampler.request(slot)
+                case do.SetPeerAddresses():
+                    self._datapath.paths.set_addresses(*action)
+                case _:
+                    self._scribe.note(action)
+
+    def _read_echoes(self, slot: int) -> None:
+        for sequence, sent_ns, echo in self.ports[slot].echoes():
+            self._handle(
+                seen.EchoArrived(slot, sequence, sent_ns, echo, self._datapath.counts(slot))
+            )
+
+    def _read_messages(self, sock: socket.socket) -> None:
+        for evidence in self._messenger.receive(sock):
+            self._handle(evidence)
+
+    def _read_links(self) -> None:
+        for ifindex, enabled, carrier in self._links.read():
+            if (slot := self._slots.get(ifindex)) is not None:
+                self._enabled[slot] = enabled
+                self._choose_handbacks()
+                self._handle(seen.CarrierChanged(slot, enabled, carrier))
+
+    def _choose_handbacks(self) -> None:
+        """A NIC that is set down takes no packets. Its first standby route's NIC stands in."""
+        stand_in = self._enabled.index(True) if any(self._enabled) else 0
+        for slot, enabled in enumerate(self._enabled):
+            self._datapath.set_handback(slot, slot if enabled else stand_in)
+
+    def _read_inbox(self) -> None:
+        os.eventfd_read(self._doorbell)
+        while self._inbox:
+            item = self._inbox.popleft()
+            if isinstance(item, BaseException):
+                raise item
+            self._handle(item)

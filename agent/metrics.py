@@ -1,0 +1,172 @@
+"""Prometheus metrics, read at scrape time. No label names a peer, so series stay bounded."""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from importlib.metadata import version
+
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from railguard.agent.core.engine import Core
+from railguard.agent.core.rail import Rail
+from railguard.agent.linkport import LinkPort
+from railguard.agent.messenger import Messenger
+from railguard.agent.scribe import Scribe
+from railguard.bpf.datapath import Datapath
+from railguard.bpf.structs import Reason
+from railguard.bpf.wire.channel import Refusal
+from railguard.common.units import MBIT
+from railguard.common.verdict import State
+
+DIRECTIONS = ("tx", "rx")
+RELEASE = version("railguard")
+
+Samples = Iterable[tuple[Sequence[str], float | None]]
+
+
+def _family(name: str, text: str, labels: Sequence[str], samples: Samples) -> Metric:
+    """A sample that could not be read is left out, not written as zero."""
+    kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
+    family = kind(f"railguard_{name}", text, labels=labels)
+    for values, value in samples:
+        if value is not None:
+            family.add_metric(values, value)
+    return family
+
+
+@dataclass(eq=False)
+class AgentCollector(Collector):
+    core: Core
+    datapath: Datapath
+    ports: Sequence[LinkPort]
+    messenger: Messenger
+    scribe: Scribe
+    warnings: Callable[[], list[str]]
+
+    def collect(self) -> Iterator[Metric]:
+        yield from self._rails()
+        yield from self._counts()
+        yield from self._datapath()
+        yield from self._agent()
+
+    def _per_rail(self, name: str, text: str, read: Callable[[Rail], float | None]) -> Metric:
+        return _family(
+            name, text, ["rail"], (([rail.name], read(rail)) for rail in self.core.rails)
+        )
+
+    def _rails(self) -> Iterator[Metric]:
+        core, now_ns = self.core, time.monotonic_ns()
+        states = (
+            ([rail.name, state], rail.health.verdict.state == state)
+            for rail in core.rails
+            for state in State
+        )
+        yield _family(
+            "rail_state", "1 for the state that the rail is in.", ["rail", "state"], states
+        )
+        yield self._per_rail(
+            "rail_in_use",
+            "1 if the rail carries traffic.",
+            lambda rail: rail.slot in core.own.in_use or not core.settings.protect,
+        )
+        yield self._per_rail(
+            "rail_speed_bytes",
+            "The link's speed, in bytes a second.",
+            lambda rail: rail.speed_mbit and rail.speed_mbit * MBIT / 8,
+        )
+        yield self._per_rail(
+            "rail_strikes",
+            "Recent faults; each doubles the hold.",
+            lambda rail: rail.health.strikes(now_ns),
+        )
+        yield self._per_rail(
+            "failovers_total",
+            "Times traffic left the rail.",
+            lambda rail: self.scribe.moves[rail.name, "failover"],
+        )
+        yield self._per_rail(
+            "failbacks_total",
+            "Times traffic returned to it.",
+            lambda rail: self.scribe.moves[rail.name, "failback"],
+        )
+        yield self._per_rail(
+            "probe_rounds_total", "Rounds of probes sent.", lambda rail: rail.prober.sequence
+        )
+        yield self._per_rail(
+            "missed_probe_rounds_total",
+            "Rounds with no echo in time.",
+            lambda rail: rail.prober.missed_total,
+        )
+        yield self._per_rail(
+            "rejected_echoes_total",
+            "Link frames that answered no probe of ours.",
+            lambda rail: self.ports[rail.slot].rejected,
+        )
+
+    def _counts(self) -> Iterator[Metric]:
+        for name, field, text in (
+            ("marked_packets_total", "packets", "Marked packets sent onto the link."),
+            ("lost_packets_total", "lost", "Marked packets that the far end did not count."),
+            ("late_packets_total", "late", "Packets counted as lost that arrived after all."),
+            (
+                "locally_dropped_packets_total",
+                "dropped_locally",
+                "Missing while this host was dropping.",
+            ),
+        ):
+            samples = (
+                ([rail.name, direction], getattr(totals, field))
+                for rail in self.core.rails
+                for direction, totals in zip(DIRECTIONS, rail.audit.totals, strict=True)
+            )
+            yield _family(name, text, ["rail", "direction"], samples)
+
+    def _datapath(self) -> Iterator[Metric]:
+        signals = (
+            ([rail.name, DIRECTIONS[direction], signal.name.lower()], count)
+            for rail in self.core.rails
+            for (direction, signal), count in self.datapath.signals(rail.slot).items()
+        )
+        yield _family(
+            "packets_total", "Packets of each kind.", ["rail", "direction", "kind"], signals
+        )
+        opcodes = (
+            ([name, f"0x{opcode:02x}"], count)
+            for direction, name in enumerate(DIRECTIONS)
+            for opcode, count in self.datapath.opcodes(direction).items()
+        )
+        yield _family(
+            "roce_packets_total", "RoCEv2 packets by opcode.", ["direction", "opcode"], opcodes
+        )
+        reasons = self.datapath.reasons()
+        exits = (([reason.name.lower()], reasons.get(reason, 0)) for reason in Reason)
+        yield _family(
+            "datapath_packets_total", "What the BPF programs did with packets.", ["reason"], exits
+        )
+
+    def _agent(self) -> Iterator[Metric]:
+        mode = "protect" if self.core.settings.protect else "observe"
+        yield _family(
+            "info", "The agent's release and mode.", ["release", "mode"], [([RELEASE, mode], 1)]
+        )
+        yield _family(
+            "warnings", "Warnings that `faultctl status` shows.", [], [([], len(self.warnings()))]
+        )
+        heard = Counter(peer.heard for peer in self.core.peers)
+        peers = [(["true"], heard[True]), (["false"], heard[False])]
+        yield _family("peers", "Peers, by whether their agent is heard.", ["heard"], peers)
+        yield _family(
+            "switch_reports", "Switches with a current bitmap.", [], [([], len(self.core.switches))]
+        )
+        refused = self.messenger.channel.refused
+        outcomes: Samples = [
+            (["accepted"], self.messenger.accepted),
+            *(([why], refused[why]) for why in Refusal),
+        ]
+        yield _family("messages_total", "Messages received, by outcome.", ["outcome"], outcomes)
+        lost_events: Samples = [([], self.scribe.overflowed)]
+        yield _family(
+            "dropped_events_total", "Events that a stalled disk or log cost.", [], lost_events
+        )

@@ -1,0 +1,34 @@
+"""Taking Railguard off a host, which stopping the agent deliberately does not."""
+
+import select
+import time
+
+from railguard.agent import store
+from railguard.agent.config import Config
+from railguard.agent.core.engine import Memory
+from railguard.agent.linkport import LinkPort
+from railguard.agent.startup import Startup
+from railguard.bpf import datapath
+
+FAREWELLS = 3
+FAREWELL_GAP_S = 0.1
+
+
+def remove(config: Config) -> None:
+    """Peers stop steering to this host and switches stop marking before its programs go."""
+    parts = Startup(config)
+    parts.core.start(time.monotonic_ns())
+    sockets = list(parts.messenger.sockets.values())
+    for _ in range(FAREWELLS):
+        parts.messenger.announce(parts.core.farewell())
+        deadline = time.monotonic() + FAREWELL_GAP_S
+        while (left_s := deadline - time.monotonic()) > 0:
+            for sock in select.select(sockets, [], [], left_s)[0]:
+                list(parts.messenger.receive(sock))  # this answers their challenges
+    for nic in parts.nics:
+        port = LinkPort(nic)
+        port.say_goodbye()
+        datapath.detach(nic.ifindex)
+        port.say_goodbye()  # a heartbeat that was answered meanwhile has undone the first
+    parts.plumbing.revert()
+    store.save(parts.state_path, parts.epoch, Memory(parts.core.memory.histories))

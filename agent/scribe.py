@@ -1,0 +1,93 @@
+"""The thread that writes things down, so that no disk or log can delay a failover."""
+
+import logging
+import queue
+import threading
+import time
+from collections import Counter
+from datetime import UTC, datetime
+from pathlib import Path
+
+from railguard.agent import store
+from railguard.agent.core.actions import PeerChanged, Remember, UseChanged, VerdictChanged
+from railguard.agent.core.engine import Core
+from railguard.agent.journal import Journal
+from railguard.common.events import describe
+from railguard.common.rpc import Message
+from railguard.common.units import SECOND
+
+log = logging.getLogger(__name__)
+
+MAX_BACKLOG = 100_000
+SAVE_GAP_S = 0.02
+
+Note = VerdictChanged | UseChanged | PeerChanged | Remember | Message
+
+
+class Scribe:
+    def __init__(
+        self, host: str, core: Core, journal: Journal, state_path: Path, epoch: int
+    ) -> None:
+        self.moves: Counter[tuple[str, str]] = Counter()  # by rail, and "failover" or "failback"
+        self.overflowed = 0
+        self._host = host
+        self._core = core
+        self._journal = journal
+        self._state_path = state_path
+        self._epoch = epoch
+        self._notes: queue.SimpleQueue[tuple[Note, int] | None] = queue.SimpleQueue()
+        self._unsaved = threading.Event()
+        self._saving = threading.Lock()
+        self._finished = threading.Event()
+
+    def note(self, note: Note) -> None:
+        if isinstance(note, Remember):
+            self._unsaved.set()
+        elif self._notes.qsize() < MAX_BACKLOG:
+            self._notes.put((note, time.monotonic_ns()))
+        else:
+            self.overflowed += 1
+
+    def write_events(self) -> None:
+        while item := self._notes.get():
+            note, at_ns = item
+            wall = datetime.fromtimestamp(time.time() - (time.monotonic_ns() - at_ns) / SECOND, UTC)
+            stamp = {"time": wall.isoformat(timespec="microseconds"), "monotonic_ns": at_ns}
+            event = {**stamp, "host": self._host, **self._event(note)}
+            self._journal.append(event)
+            log.info("%s", describe(event))
+        self._finished.set()
+
+    def save_forever(self) -> None:
+        while self._unsaved.wait():
+            time.sleep(SAVE_GAP_S)  # news comes in bunches, and a failover may be under way
+            self._unsaved.clear()
+            self.save()
+
+    def save(self) -> None:
+        try:
+            with self._saving:
+                store.save(self._state_path, self._epoch, self._core.memory)
+        except OSError as error:
+            log.warning("cannot write %s: %s", self._state_path, error.strerror)
+
+    def finish(self) -> None:
+        self._notes.put(None)
+        self.save()
+        self._finished.wait(timeout=2)
+
+    def _event(self, note: Note) -> Message:
+        match note:
+            case VerdictChanged(rail, verdict):
+                return {"event": "verdict", "rail": rail, **verdict.as_json()}
+            case UseChanged(left, resumed, _):
+                enforced = self._core.settings.protect
+                if enforced:
+                    self.moves.update((rail, "failover") for rail in left)
+                    self.moves.update((rail, "failback") for rail in resumed)
+                kind = "failover" if left else "failback"
+                return {"event": kind, **note._asdict(), "enforced": enforced}
+            case PeerChanged():
+                return {"event": "peer", **note._asdict()}
+        assert isinstance(note, dict)
+        return note

@@ -1,0 +1,54 @@
+"""What both running and removing the agent begin with. It changes nothing on the network."""
+
+import fcntl
+import os
+from dataclasses import replace
+
+from railguard.agent import store
+from railguard.agent.config import Config
+from railguard.agent.core.engine import Core
+from railguard.agent.host.nics import find_nics
+from railguard.agent.host.plumbing import Plumbing
+from railguard.agent.messenger import Messenger
+from railguard.bpf.wire.channel import Channel
+from railguard.common.errors import RailguardError
+from railguard.common.keys import read_keys
+from railguard.common.system import require_root
+
+
+class Startup:
+    def __init__(self, config: Config) -> None:
+        require_root("railguardd")
+        keys = read_keys(config.key_file)
+        self.nics = find_nics(config.rails)
+        _lock(config)
+        self.state_path = config.state_dir / "state.json"
+        self.epoch, memory = store.load(self.state_path)
+        self.plumbing = Plumbing(self.nics, config.state_dir / "ledger.json")
+        self.messenger = Messenger(self.nics, Channel(config.name, keys, self.epoch, os.urandom))
+        rails = [
+            (rail.settings, nic.addresses)
+            for rail, nic in zip(config.rails, self.nics, strict=True)
+        ]
+        # What a peer last said of itself is newer than the config's list, unless that was edited.
+        peers = {**memory.peers} | {
+            name: listed
+            for name, listed in config.peers.items()
+            if name not in memory.peers or not listed.addresses <= memory.peers[name].addresses
+        }
+        self.core = Core(config.settings, rails, config.discover, replace(memory, peers=peers))
+
+
+def _lock(config: Config) -> None:
+    """Held until the process ends."""
+    try:
+        config.state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+        fcntl.flock(os.open(config.state_dir, os.O_RDONLY), fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        raise RailguardError(
+            f"another railguardd is using {config.state_dir}; stop it first"
+        ) from None
+    except OSError as error:
+        raise RailguardError(
+            f"cannot use {config.state_dir}: {error.strerror}; correct state_dir"
+        ) from error

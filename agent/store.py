@@ -1,0 +1,65 @@
+"""The state file: verdicts, damping history and peers, for the next run of the agent."""
+
+import time
+from pathlib import Path
+from typing import Any
+
+from railguard.agent.core.engine import Memory
+from railguard.agent.core.health import History
+from railguard.bpf.wire import announcement
+from railguard.common.files import damaged, read_versioned, write_versioned
+from railguard.common.verdict import Cause, Direction, State, Verdict
+
+VERSION = 1
+
+
+def _wall_offset_ns() -> int:
+    """The core's clock starts anew at each boot, so times are stored by the wall clock."""
+    return time.time_ns() - time.monotonic_ns()
+
+
+def save(path: Path, epoch: int, memory: Memory) -> None:
+    rails = {
+        name: {
+            **history.verdict.as_json(),
+            "strikes": history.strikes,
+            "relapses": history.relapses,
+            "changed_unix_ns": history.changed_ns + _wall_offset_ns(),
+            "port": memory.ports.get(name),
+        }
+        for name, history in memory.histories.items()
+    }
+    peers = {name: announcement.encode(told).hex() for name, told in memory.peers.items()}
+    write_versioned(path, VERSION, {"epoch": epoch, "rails": rails, "peers": peers})
+
+
+def load(path: Path) -> tuple[int, Memory]:
+    """The epoch for this run, higher than any before, and what the last run knew."""
+    data = read_versioned(path, VERSION) or {"epoch": 0, "rails": {}, "peers": {}}
+    try:
+        rails = data["rails"].items()
+        return max(data["epoch"] + 1, time.time_ns() // 1000), Memory(
+            {name: _history(rail) for name, rail in rails},
+            {
+                name: (int(rail["port"][0]), int(rail["port"][1]))
+                for name, rail in rails
+                if rail["port"]
+            },
+            {
+                name: announcement.decode(bytes.fromhex(text))
+                for name, text in data["peers"].items()
+            },
+        )
+    except (LookupError, TypeError, ValueError, AttributeError) as error:
+        raise damaged(path, error) from error
+
+
+def _history(rail: dict[str, Any]) -> History:
+    verdict = Verdict(
+        State(rail["state"]),
+        rail["direction"] and Direction(rail["direction"]),
+        rail["cause"] and Cause(rail["cause"]),
+        tuple(rail["evidence"]),
+    )
+    changed_ns = int(rail["changed_unix_ns"]) - _wall_offset_ns()
+    return History(verdict, int(rail["strikes"]), int(rail["relapses"]), changed_ns)

@@ -1,0 +1,1 @@
+"""The BPF programs, their loader, and the formats that cross the wire."""

@@ -1,0 +1,142 @@
+// SPDX-License-Identifier: MIT
+/*
+ * The host's data path, attached to every rail.
+ *
+ *   rg_transmit  tc egress    steers, or marks and counts
+ *   rg_receive   XDP          counts and clears marks, echoes heartbeats
+ *   rg_deliver   tc ingress   unwraps; does rg_receive's work where XDP was refused
+ *
+ * tc programs pass a packet with TC_ACT_UNSPEC, so that others' filters still run.
+ */
+#include "steer.h"
+
+char LICENSE[] SEC("license") = "Dual MIT/GPL";
+
+SEC("tc")
+int rg_transmit(struct __sk_buff *skb)
+{
+	struct rg_host *self = element(&host, 0);
+	int slot = rg_rail_of_interface(skb->ifindex);
+	struct packet p = {};
+	__u32 segments;
+	int verdict;
+	__u8 mark;
+
+	if (!self || slot < 0)
+		return finish(TC_ACT_UNSPEC, RG_REASON_UNKNOWN_INTERFACE);
+	parse_skb(skb, &p);
+	if (p.kind == RG_KIND_MALFORMED)
+		return finish(TC_ACT_UNSPEC, RG_REASON_MALFORMED);
+	if (p.kind == RG_KIND_STEERED)	/* wrap() has marked and counted it */
+		return TC_ACT_UNSPEC;
+	if (!carries_mark(&p))
+		return finish(TC_ACT_UNSPEC, RG_REASON_OTHER);
+
+	segments = wire_segments(skb, &p);
+	rg_count_signals(slot, RG_TX, &p, skb->len, segments);
+	if (self->steering && p.kind != RG_KIND_TEST) {
+		verdict = steer(skb, &p, self);
+		if (verdict != DIRECT)
+			return verdict;
+	}
+
+	mark = rail_at(self, slot)->mark;
+	if (!mark)
+		return finish(TC_ACT_UNSPEC, RG_REASON_UNMARKED);
+	if (write_mark_skb(skb, &p, mark))
+		return finish(TC_ACT_UNSPEC, RG_REASON_REWRITE_FAILED);
+	count_colour(slot, RG_TX, mark, segments);
+	return finish(TC_ACT_UNSPEC, RG_REASON_MARKED);
+}
+
+static __always_inline bool is_heartbeat(const struct packet *p)
+{
+	return p->kind == RG_KIND_LINK && p->link_type == RG_HEARTBEAT;
+}
+
+/* Turns a heartbeat into its echo. The caller sends it. */
+static __always_inline bool answer_heartbeat(void *data, void *end, const struct packet *p,
+					     __u32 slot, const struct rg_rail *rail)
+{
+	struct rg_link *link = data + (p->l3_offset & 0xff);
+	struct rg_counts *shard = counts_of(slot);
+
+	if (!shard || data + ETH_HLEN > end || (void *)(link + 1) > end)
+		return false;
+	__sync_fetch_and_add(&shard->heartbeats, 1);
+	link->type = RG_HEARTBEAT_ECHO;
+	turn_around(data, rail->mac);
+	return true;
+}
+
+SEC("xdp.frags")
+int rg_receive(struct xdp_md *xdp)
+{
+	struct rg_host *self = element(&host, 0);
+	int slot = rg_rail_of_interface(xdp->ingress_ifindex);
+	struct packet p = {};
+
+	if (!self || slot < 0)
+		return finish(XDP_PASS, RG_REASON_UNKNOWN_INTERFACE);
+	rg_parse_xdp(xdp, &p);
+	if (p.kind == RG_KIND_MALFORMED)
+		return finish(XDP_PASS, RG_REASON_MALFORMED);
+	if (is_heartbeat(&p) && answer_heartbeat((void *)(long)xdp->data, (void *)(long)xdp->data_end,
+						 &p, slot, rail_at(self, slot)))
+		return finish(XDP_TX, RG_REASON_HEARTBEAT);
+	if (!carries_mark(&p))
+		return finish(XDP_PASS, RG_REASON_OTHER);
+
+	rg_count_signals(slot, RG_RX, &p, bpf_xdp_get_buff_len(xdp), 1);
+	if (!(mark_of(&p) & RG_MARKED))
+		return finish(p.kind == RG_KIND_TEST ? XDP_DROP : XDP_PASS, RG_REASON_UNMARKED);
+	count_colour(slot, RG_RX, mark_of(&p), 1);
+	if (p.kind == RG_KIND_TEST)
+		return finish(XDP_DROP, RG_REASON_TEST);
+	if (clear_mark_xdp(xdp, &p))
+		return finish(XDP_PASS, RG_REASON_REWRITE_FAILED);
+	return finish(XDP_PASS, RG_REASON_COUNTED);
+}
+
+/* rg_receive once more, for tc. GRO has run, but it merges only segments of one colour. */
+static __always_inline int receive_skb(struct __sk_buff *skb, const struct packet *p, __u32 slot,
+				       const struct rg_rail *rail)
+{
+	__u32 segments = wire_segments(skb, p);
+
+	if (p->kind == RG_KIND_MALFORMED)
+		return finish(TC_ACT_UNSPEC, RG_REASON_MALFORMED);
+	if (is_heartbeat(p) &&
+	    answer_heartbeat((void *)(long)skb->data, (void *)(long)skb->data_end, p, slot, rail))
+		return finish(bpf_redirect(skb->ifindex, 0), RG_REASON_HEARTBEAT);
+	if (!carries_mark(p))
+		return finish(TC_ACT_UNSPEC, RG_REASON_OTHER);
+
+	rg_count_signals(slot, RG_RX, p, skb->len, segments);
+	if (!(mark_of(p) & RG_MARKED))
+		return finish(p->kind == RG_KIND_TEST ? TC_ACT_SHOT : TC_ACT_UNSPEC,
+			      RG_REASON_UNMARKED);
+	count_colour(slot, RG_RX, mark_of(p), segments);
+	if (p->kind == RG_KIND_TEST)
+		return finish(TC_ACT_SHOT, RG_REASON_TEST);
+	if (write_mark_skb(skb, p, 0))
+		return finish(TC_ACT_UNSPEC, RG_REASON_REWRITE_FAILED);
+	return finish(TC_ACT_UNSPEC, RG_REASON_COUNTED);
+}
+
+SEC("tc")
+int rg_deliver(struct __sk_buff *skb)
+{
+	struct rg_host *self = element(&host, 0);
+	int slot = rg_rail_of_interface(skb->ifindex);
+	int verdict = TC_ACT_UNSPEC;
+	struct packet p = {};
+
+	if (!self || slot < 0)
+		return finish(TC_ACT_UNSPEC, RG_REASON_UNKNOWN_INTERFACE);
+	parse_skb(skb, &p);
+	if (rail_at(self, slot)->receive_in_tc)
+		verdict = receive_skb(skb, &p, slot, rail_at(self, slot));
+	/* Either receive function has already counted the reason for a packet that just passes. */
+	return p.kind == RG_KIND_STEERED ? unwrap(skb, &p, slot, self) : verdict;
+}

@@ -1,0 +1,228 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Wire formats and map layouts shared by the programs and by Python.
+ * bpf/structs.py mirrors this file; a test holds the two together through BTF.
+ */
+#pragma once
+
+#include <linux/types.h>
+
+#define RG_MAX_RAILS	16
+#define RG_MAX_PEERS	16384
+#define RG_COLOURS	4
+#define RG_BUCKETS	64
+#define RG_SHARDS	16
+
+#define RG_ROCE_PORT	4791
+#define RG_STEER_PORT	4792
+#define RG_ETH_P_LINK	0x88b5	/* IEEE 802 local experimental EtherType 1 */
+#define RG_WIRE_VERSION	1
+
+/* A mark is three bits: this one, and a colour in the two below it. */
+#define RG_MARKED	0x4
+#define RG_MARK_MASK	0x7
+
+/* In the lab a link owns four consecutive interface indexes on its switch. */
+#define RG_LINK_SHIFT	2
+#define RG_FIRST_LINK	1024
+
+enum rg_family { RG_IPV4, RG_IPV6, RG_FAMILIES };
+enum rg_direction { RG_TX, RG_RX, RG_DIRECTIONS };	/* as the host sees them */
+
+/* ---- On the wire ---- */
+
+/* Between the outer UDP header and a steered packet. */
+struct rg_shim {
+	__u8 version;
+	__u8 reserved0;
+	__u8 mark;
+	__u8 reserved1;
+};
+
+enum rg_link_type {
+	RG_PROBE = 1,
+	RG_ECHO,
+	RG_HEARTBEAT,
+	RG_HEARTBEAT_ECHO,
+	RG_TEST,
+	RG_GOODBYE,
+};
+
+/* Opens every frame of EtherType RG_ETH_P_LINK. */
+struct rg_link {
+	__be16 magic;
+	__u8 version;
+	__u8 type;
+	__u8 mark;	/* a test frame's own; in a probe, the one the switch is to use */
+	__u8 reserved[3];
+	__u32 nonce[2];	/* opaque */
+};
+
+#define RG_LINK_MAGIC	0x5247
+
+/* The host's side of one closed colour. `count` is net of losses reported before. */
+struct rg_tally {
+	__be32 count;
+	__be32 packets;	/* 0: no evidence from this colour */
+};
+
+/* Follows rg_link in a probe, and comes back filled in as its echo. */
+struct rg_probe {
+	__u8 heartbeats;	/* low byte of the number that the host has received */
+	__u8 tally_id;		/* changes with each new tally; 0: none */
+	__u8 tally_colour;
+	__u8 reserved;
+	struct rg_tally tally[RG_DIRECTIONS];
+	__be32 switch_id;
+	__be32 boot;		/* changes when the switch's counters restart */
+	__be32 port;
+	__be32 count[RG_DIRECTIONS][RG_COLOURS];
+};
+
+/* ---- The host's maps ---- */
+
+/* IPv4 addresses are stored IPv4-mapped. All zeros: none. */
+struct rg_address {
+	__be32 word[4];
+};
+
+struct rg_rail {
+	__u32 ifindex;
+	__u32 mtu;
+	__u8 mark;		/* 0 until a switch that clears marks has answered */
+	__u8 receive_in_tc;	/* the driver refused XDP */
+	__u8 handback;		/* the rail on which this one's unwrapped packets arrive */
+	__u8 reserved[3];
+	__u8 mac[6];
+	__u8 gateway_mac[RG_FAMILIES][6];
+	struct rg_address address[RG_FAMILIES];
+};
+
+struct rg_host {
+	__u32 steering;		/* 0: every flow is direct, so skip the lookups */
+	__u32 rail_count;
+	struct rg_rail rails[RG_MAX_RAILS];
+};
+
+/* Counts only ever rise. Two cache lines, so that shards share none. */
+struct rg_counts {
+	__u64 packets[RG_DIRECTIONS][RG_COLOURS];
+	__u64 heartbeats;
+	__u64 reserved[7];
+};
+
+/* One address of one rail of one peer. */
+struct rg_endpoint {
+	__u16 peer;
+	__u8 rail;
+	__u8 family;
+};
+
+struct rg_path {
+	__u8 local_rail;
+	__u8 peer_rail;
+};
+
+/* Peers with the same usable rails share a row, so failover does not grow with their number. */
+struct rg_paths {
+	__u32 avoid_local;	/* a flow from a rail in this set is steered, */
+	__u32 avoid_peer;	/* and so is one to a rail in this set */
+	struct rg_path bucket[RG_BUCKETS];
+};
+
+struct rg_peer_rows {
+	__u16 row[RG_MAX_PEERS];
+};
+
+enum rg_signal {
+	RG_SIGNAL_ROCE_IPV4,
+	RG_SIGNAL_ROCE_IPV6,
+	RG_SIGNAL_TCP,
+	RG_SIGNAL_CNP,
+	RG_SIGNAL_NAK,
+	RG_SIGNAL_RNR_NAK,
+	RG_SIGNAL_ECN_CE,
+	RG_SIGNAL_TRUNCATED,
+	RG_SIGNALS,
+};
+
+struct rg_signals {
+	__u64 packets[RG_DIRECTIONS][RG_SIGNALS];
+};
+
+enum rg_reason {
+	RG_REASON_OTHER,
+	RG_REASON_MALFORMED,
+	RG_REASON_UNKNOWN_INTERFACE,
+	RG_REASON_MARKED,
+	RG_REASON_UNMARKED,
+	RG_REASON_COUNTED,
+	RG_REASON_REWRITE_FAILED,
+	RG_REASON_HEARTBEAT,
+	RG_REASON_TEST,
+	RG_REASON_STEERED,
+	RG_REASON_STEER_TOO_BIG,
+	RG_REASON_STEER_NO_PATH,
+	RG_REASON_STEER_FAILED,
+	RG_REASON_UNWRAPPED,
+	RG_REASON_UNWRAP_STRANGER,
+	RG_REASON_UNWRAP_FAILED,
+	RG_REASONS,
+};
+
+/* ---- The switch's map ---- */
+
+enum rg_port_flag {
+	RG_PORT_MANAGED		= 1 << 0,	/* the host runs our data path */
+	RG_PORT_TX_DEAD		= 1 << 1,
+	RG_PORT_RX_DEAD		= 1 << 2,
+	RG_PORT_TX_LOSSY	= 1 << 3,
+	RG_PORT_RX_LOSSY	= 1 << 4,
+};
+
+/* All that the pipeline knows of a port. */
+struct rg_port {
+	__u32 count[RG_DIRECTIONS][RG_COLOURS];
+	__u32 flags;
+	__u32 nonce;
+	__u16 score[RG_DIRECTIONS];
+	__u8 events[RG_DIRECTIONS];
+	__u8 mark;
+	__u8 tally_id;
+	__u8 heartbeats;	/* the host's count, from its last probe */
+	__u8 unanswered;	/* heartbeats sent since one was known to arrive */
+	__u8 quiet;		/* heartbeats sent since anything came from the host */
+	__u8 reserved;
+	__u32 malformed;
+};
+
+struct rg_switch {
+	__u32 boot;
+	__u16 id;
+	__u16 first_link;
+	__u16 smart;
+	__u8 mac[6];	/* the source of its link frames */
+};
+
+/* ---- The injector's map ---- */
+
+enum rg_kind {
+	RG_KIND_OTHER,
+	RG_KIND_MALFORMED,
+	RG_KIND_LINK,
+	RG_KIND_ROCE,	/* this kind and those below carry a mark */
+	RG_KIND_TCP,
+	RG_KIND_STEERED,
+	RG_KIND_TEST,
+	RG_KINDS,
+};
+
+struct rg_fault {
+	__u64 threshold;	/* the share to drop, out of 2^32; 0: no fault */
+	__u64 seed;
+	__u64 position[2];	/* packets seen: without a mark's place, and with one */
+	__u32 burst;
+	__u32 corrupt;
+	__u64 crc_errors;
+	__u64 dropped[RG_KINDS];
+};

@@ -1,0 +1,123 @@
+"""The host's programs and maps, in Python's terms.
+
+Every agent starts with maps of its own, fills them, and only then swaps its programs in. So
+nothing is pinned, and an upgrade need not care how the last release laid out its maps.
+"""
+
+import ctypes
+import os
+from collections.abc import Iterable
+from ipaddress import IPv4Address, IPv6Address
+
+from railguard.bpf import hooks, structs
+from railguard.bpf.hooks import TcSide
+from railguard.bpf.loader import BpfObject
+from railguard.bpf.pathmap import PathMap, packed
+from railguard.bpf.structs import RX, TX, Reason, Signal
+from railguard.bpf.wire.link import Counts, family_of
+
+_XDP_PROGRAM = "rg_receive"
+_WORDS = ctypes.sizeof(structs.Counts) // 8
+_HEARTBEATS = structs.Counts.heartbeats.offset // 8
+
+
+class Datapath:
+    """Rails are named by slot: their place in the config."""
+
+    def __init__(self) -> None:
+        self.object = BpfObject("host")
+        self._host = self.object.map("host").view(structs.Host)[0]
+        self._rails = list(self._host.rails)
+        self.paths = PathMap(self.object, self._host)
+        words = memoryview(self.object.map("counts").view(ctypes.c_uint64)).cast("B").cast("Q")
+        shards = min(structs.SHARDS, os.sysconf("SC_NPROCESSORS_CONF"))
+        # For each rail and counter, a strided view that holds it in every shard in use.
+        self._columns = [
+            [
+                words[first + word : first + shards * _WORDS : _WORDS]
+                for word in range(_HEARTBEATS + 1)
+            ]
+            for first in range(0, len(words), structs.SHARDS * _WORDS)
+        ]
+
+    def close(self) -> None:
+        self.object.close()
+
+    def add_rail(
+        self, ifindex: int, mtu: int, mac: bytes, addresses: Iterable[IPv4Address | IPv6Address]
+    ) -> int:
+        slot: int = self._host.rail_count
+        rail = self._rails[slot]
+        rail.ifindex, rail.mtu, rail.handback, rail.mac[:] = ifindex, mtu, slot, mac
+        for address in addresses:
+            rail.address[family_of(address)][:] = packed(address)
+        self._host.rail_count += 1
+        return slot
+
+    def set_gateway(self, slot: int, family: int, mac: bytes) -> None:
+        self._rails[slot].gateway_mac[family][:] = mac
+
+    def set_handback(self, slot: int, to_slot: int) -> None:
+        self._rails[slot].handback = to_slot
+
+    def set_mtu(self, slot: int, mtu: int) -> None:
+        self._rails[slot].mtu = mtu
+
+    def set_colour(self, slot: int, colour: int | None) -> None:
+        self._rails[slot].mark = 0 if colour is None else structs.MARKED | colour
+
+    def receive_in_tc(self, slot: int) -> None:
+        self._rails[slot].receive_in_tc = 1
+
+    def attach(self, slot: int, use_xdp: bool = True) -> str | None:
+        """Returns why tc receives in place of XDP, or None if XDP does."""
+        ifindex = self._rails[slot].ifindex
+        refusal = None if use_xdp else "the config says so"
+        try:
+            if use_xdp:
+                hooks.attach_xdp(ifindex, self.object.program(_XDP_PROGRAM))
+        except hooks.XdpRefusedError as error:
+            refusal = str(error)
+        if refusal:
+            self.receive_in_tc(slot)
+        hooks.attach_tc(ifindex, TcSide.INGRESS, self.object.program("rg_deliver"))
+        hooks.attach_tc(ifindex, TcSide.EGRESS, self.object.program("rg_transmit"))
+        if refusal:  # an earlier agent's program would count into maps that nobody reads
+            hooks.detach_xdp(ifindex, _XDP_PROGRAM)
+        return refusal
+
+    def counts(self, slot: int) -> Counts:
+        sums = tuple(map(sum, self._columns[slot]))
+        return Counts((sums[: structs.COLOURS], sums[structs.COLOURS : -1]), sums[-1])
+
+    def signals(self, slot: int) -> dict[tuple[int, Signal], int]:
+        cpus = self.object.map("signals").per_cpu(slot, structs.Signals)
+        return {
+            (direction, signal): sum(cpu.packets[direction][signal] for cpu in cpus)
+            for direction in (TX, RX)
+            for signal in Signal
+        }
+
+    def opcodes(self, direction: int) -> dict[int, int]:
+        """RoCEv2 packets by BTH opcode, for those that were seen."""
+        return self._totals("opcodes", direction * 256, 256)
+
+    def reasons(self) -> dict[Reason, int]:
+        return {
+            Reason(key): count for key, count in self._totals("reasons", 0, len(Reason)).items()
+        }
+
+    def _totals(self, name: str, first: int, count: int) -> dict[int, int]:
+        table = self.object.map(name)
+        totals = {key: sum(table.per_cpu(first + key, ctypes.c_uint64)) for key in range(count)}  # type: ignore[arg-type]
+        return {key: total for key, total in totals.items() if total}
+
+
+def is_attached(ifindex: int) -> bool:
+    return hooks.has_tc(ifindex, TcSide.EGRESS)
+
+
+def detach(ifindex: int) -> None:
+    hooks.detach_tc(ifindex, TcSide.EGRESS)
+    hooks.detach_tc(ifindex, TcSide.INGRESS)
+    hooks.detach_xdp(ifindex, _XDP_PROGRAM)

@@ -1,0 +1,147 @@
+"""Python's view of bpf/c/shared.h. A test compares it with the objects' BTF."""
+
+import ctypes
+from ctypes import c_uint8, c_uint16, c_uint32, c_uint64
+from enum import IntEnum, IntFlag, auto
+
+MAX_RAILS = 16
+MAX_PEERS = 16384
+COLOURS = 4
+BUCKETS = 64
+SHARDS = 16
+MARKED = 0x4
+TX, RX = 0, 1
+IPV4, IPV6 = 0, 1
+# Outer IP header, UDP header and shim, by family.
+STEER_OVERHEAD = (32, 52)
+FIRST_LINK_IFINDEX = 1024
+IFINDEXES_PER_LINK = 4
+
+
+class Signal(IntEnum):
+    ROCE_IPV4 = 0
+    ROCE_IPV6 = auto()
+    TCP = auto()
+    CNP = auto()
+    NAK = auto()
+    RNR_NAK = auto()
+    ECN_CE = auto()
+    TRUNCATED = auto()
+
+
+class Reason(IntEnum):
+    OTHER = 0
+    MALFORMED = auto()
+    UNKNOWN_INTERFACE = auto()
+    MARKED = auto()
+    UNMARKED = auto()
+    COUNTED = auto()
+    REWRITE_FAILED = auto()
+    HEARTBEAT = auto()
+    TEST = auto()
+    STEERED = auto()
+    STEER_TOO_BIG = auto()
+    STEER_NO_PATH = auto()
+    STEER_FAILED = auto()
+    UNWRAPPED = auto()
+    UNWRAP_STRANGER = auto()
+    UNWRAP_FAILED = auto()
+
+
+class Kind(IntEnum):
+    OTHER = 0
+    MALFORMED = auto()
+    LINK = auto()
+    ROCE = auto()
+    TCP = auto()
+    STEERED = auto()
+    TEST = auto()
+
+
+class PortFlag(IntFlag):
+    MANAGED = auto()
+    TX_DEAD = auto()
+    RX_DEAD = auto()
+    TX_LOSSY = auto()
+    RX_LOSSY = auto()
+
+
+class Rail(ctypes.Structure):
+    _fields_ = [
+        ("ifindex", c_uint32),
+        ("mtu", c_uint32),
+        ("mark", c_uint8),
+        ("receive_in_tc", c_uint8),
+        ("handback", c_uint8),
+        ("reserved", c_uint8 * 3),
+        ("mac", c_uint8 * 6),
+        ("gateway_mac", c_uint8 * 6 * 2),
+        ("address", c_uint8 * 16 * 2),
+    ]
+
+
+class Host(ctypes.Structure):
+    _fields_ = [("steering", c_uint32), ("rail_count", c_uint32), ("rails", Rail * MAX_RAILS)]
+
+
+class Counts(ctypes.Structure):
+    _fields_ = [
+        ("packets", c_uint64 * COLOURS * 2),
+        ("heartbeats", c_uint64),
+        ("reserved", c_uint64 * 7),
+    ]
+
+
+class Endpoint(ctypes.Structure):
+    _fields_ = [("peer", c_uint16), ("rail", c_uint8), ("family", c_uint8)]
+
+
+class Paths(ctypes.Structure):
+    _fields_ = [
+        ("avoid_local", c_uint32),
+        ("avoid_peer", c_uint32),
+        ("bucket", c_uint8 * (2 * BUCKETS)),
+    ]
+
+
+class Signals(ctypes.Structure):
+    _fields_ = [("packets", c_uint64 * len(Signal) * 2)]
+
+
+class Port(ctypes.Structure):
+    _fields_ = [
+        ("count", c_uint32 * COLOURS * 2),
+        ("flags", c_uint32),
+        ("nonce", c_uint32),
+        ("score", c_uint16 * 2),
+        ("events", c_uint8 * 2),
+        ("mark", c_uint8),
+        ("tally_id", c_uint8),
+        ("heartbeats", c_uint8),
+        ("unanswered", c_uint8),
+        ("quiet", c_uint8),
+        ("reserved", c_uint8),
+        ("malformed", c_uint32),
+    ]
+
+
+class Switch(ctypes.Structure):
+    _fields_ = [
+        ("boot", c_uint32),
+        ("id", c_uint16),
+        ("first_link", c_uint16),
+        ("smart", c_uint16),
+        ("mac", c_uint8 * 6),
+    ]
+
+
+class Fault(ctypes.Structure):
+    _fields_ = [
+        ("threshold", c_uint64),
+        ("seed", c_uint64),
+        ("position", c_uint64 * 2),
+        ("burst", c_uint32),
+        ("corrupt", c_uint32),
+        ("crc_errors", c_uint64),
+        ("dropped", c_uint64 * len(Kind)),
+    ]

@@ -1,0 +1,1 @@
+"""Wire formats, as docs/wire-formats.md describes them. Nothing here does I/O."""

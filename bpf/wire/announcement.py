@@ -1,0 +1,109 @@
+"""What a host tells its peers: its rails, their addresses, and its verdict on each."""
+
+import struct
+from dataclasses import dataclass
+from ipaddress import IPv4Address, IPv6Address, ip_address
+from typing import TypeVar
+
+from railguard.bpf.structs import MAX_RAILS
+from railguard.bpf.wire.codec import MalformedError, Reader, sized
+from railguard.common.verdict import Cause, Direction, State
+
+_RAIL = struct.Struct("!BBBBIH")
+_PROTECTS, _LEAVING = 1, 2
+_IN_USE, _HAS_PORT = 1, 2
+
+# A value's code on the wire is its place here, so these only ever grow at the end.
+_STATES = (State.UNKNOWN, State.HEALTHY, State.SUSPECT, State.DEGRADED, State.DOWN)
+_DIRECTIONS = (None, Direction.TX, Direction.RX, Direction.BOTH, Direction.UNKNOWN)
+_CAUSES = (
+    None,
+    Cause.CARRIER,
+    Cause.DISABLED,
+    Cause.SILENCE,
+    Cause.LOSS,
+    Cause.CRC,
+    Cause.SPEED,
+    Cause.SWITCH,
+    Cause.NO_EVIDENCE,
+)
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class RailNotice:
+    name: str
+    addresses: tuple[IPv4Address | IPv6Address, ...]
+    port: tuple[int, int] | None = None  # switch and port
+    in_use: bool = True
+    state: State = State.UNKNOWN
+    direction: Direction | None = None
+    cause: Cause | None = None
+
+
+@dataclass(frozen=True)
+class Announcement:
+    rails: tuple[RailNotice, ...]
+    protects: bool = True
+    leaving: bool = False  # the host is removing its data path: forget it
+
+    @property
+    def addresses(self) -> set[IPv4Address | IPv6Address]:
+        return {address for rail in self.rails for address in rail.addresses}
+
+
+def _encode_rail(rail: RailNotice) -> bytes:
+    fixed = _RAIL.pack(
+        _IN_USE * rail.in_use | _HAS_PORT * (rail.port is not None),
+        _STATES.index(rail.state),
+        _DIRECTIONS.index(rail.direction),
+        _CAUSES.index(rail.cause),
+        *(rail.port or (0, 0)),
+    )
+    addresses = b"".join(sized(address.packed) for address in rail.addresses)
+    return sized(fixed + sized(rail.name.encode()) + sized(addresses))
+
+
+def encode(announcement: Announcement) -> bytes:
+    flags = _PROTECTS * announcement.protects | _LEAVING * announcement.leaving
+    return bytes([flags]) + sized(b"".join(map(_encode_rail, announcement.rails)))
+
+
+def _by_code(values: tuple[T, ...], code: int) -> T:
+    """A later release's code reads as the first value, which says nothing."""
+    return values[code if code < len(values) else 0]
+
+
+def _decode_addresses(reader: Reader) -> tuple[IPv4Address | IPv6Address, ...]:
+    fields = []
+    while reader:
+        fields.append(reader.sized())
+    if sorted(map(len, fields)) not in ([4], [16], [4, 16]):
+        raise MalformedError("a rail has an IPv4 address, an IPv6 address, or one of each")
+    return tuple(map(ip_address, fields))
+
+
+def _decode_rail(record: Reader) -> RailNotice:
+    flags, state, direction, cause, switch, port = record.unpack(_RAIL)
+    return RailNotice(
+        name=record.name(),
+        addresses=_decode_addresses(Reader(record.sized())),
+        port=(switch, port) if flags & _HAS_PORT else None,
+        in_use=bool(flags & _IN_USE),
+        state=_by_code(_STATES, state),
+        direction=_by_code(_DIRECTIONS, direction),
+        cause=_by_code(_CAUSES, cause),
+    )
+
+
+def decode(body: bytes) -> Announcement:
+    reader = Reader(body)
+    flags = reader.take(1)[0]
+    records = Reader(reader.sized())
+    rails = []
+    while records:
+        rails.append(_decode_rail(Reader(records.sized())))
+    if len(rails) > MAX_RAILS or len({rail.name for rail in rails}) < len(rails):
+        raise MalformedError("too many rails, or two with one name")
+    return Announcement(tuple(rails), bool(flags & _PROTECTS), bool(flags & _LEAVING))

@@ -1,0 +1,147 @@
+"""The envelope around every message: who sent it, that it is genuine, and that it is fresh.
+
+A sender is believed only after it has returned a nonce of ours. From then on its epoch and
+sequence number must rise. Once it has been silent for its messages' lifetime, it must answer
+a new nonce. So a recorded message moves nothing, and no clocks need agree.
+"""
+
+import hmac
+import struct
+from collections import Counter
+from collections.abc import Callable, Mapping
+from enum import IntEnum, StrEnum
+from typing import NamedTuple
+
+from railguard.bpf.wire.codec import MalformedError, Reader, sized
+from railguard.common.units import MILLISECOND, SECOND
+
+MAGIC = b"RG"
+VERSION = 1
+MAX_BYTES = 2048
+MAX_SENDERS = 32768
+
+_HEADER = struct.Struct("!2sBBBxQQI8s")
+_TAG_BYTES = 16
+_NO_NONCE = bytes(8)
+_CHALLENGE_LIFETIME_NS = SECOND
+
+
+class Kind(IntEnum):
+    CHALLENGE = 1
+    REPORTS = 2
+    ANNOUNCEMENT = 3
+
+
+class Refusal(StrEnum):
+    MALFORMED = "malformed"
+    VERSION = "version"
+    UNKNOWN_KEY = "unknown_key"
+    FORGED = "forged"
+    REPEATED = "repeated"
+    UNPROVEN = "unproven"
+    OWN_NAME = "own_name"
+    TOO_MANY_SENDERS = "too_many_senders"
+
+
+class Message(NamedTuple):
+    kind: int
+    sender: str
+    epoch: int
+    sequence: int
+    lifetime_ns: int
+    nonce: bytes
+    body: bytes
+
+
+class Challenge(NamedTuple):
+    """To be sent back to where a message came from, instead of believing it."""
+
+    datagram: bytes
+
+
+class Channel:
+    def __init__(
+        self, name: str, keys: Mapping[int, bytes], epoch: int, random_bytes: Callable[[int], bytes]
+    ) -> None:
+        self.refused: Counter[Refusal] = Counter()
+        self._name = name
+        self._keys = keys
+        self._epoch = epoch
+        self._sequence = 0
+        self._random_bytes = random_bytes
+        self._latest: dict[str, tuple[tuple[int, int], int]] = {}  # position, and its expiry
+        self._challenges: dict[str, tuple[bytes, int]] = {}  # nonce, and its expiry
+
+    def seal(self, kind: Kind, body: bytes, lifetime_ns: int, nonce: bytes = _NO_NONCE) -> bytes:
+        """Pass a challenge's nonce to answer it."""
+        self._sequence += 1
+        key_id, secret = next(iter(self._keys.items()))
+        lifetime_ms = lifetime_ns // MILLISECOND
+        header = _HEADER.pack(
+            MAGIC, VERSION, kind, key_id, self._epoch, self._sequence, lifetime_ms, nonce
+        )
+        signed = header + sized(self._name.encode()) + body
+        return signed + _tag(secret, signed)
+
+    def open(self, now_ns: int, datagram: bytes) -> Message | Challenge | None:
+        """None means refused, and counted. The caller answers a message of kind CHALLENGE."""
+        message = self._verify(datagram)
+        if isinstance(message, Refusal):
+            self.refused[message] += 1
+            return None
+        if message.kind == Kind.CHALLENGE:
+            return message
+        position = message.epoch, message.sequence
+        latest, expiry_ns = self._latest.get(message.sender, ((0, 0), now_ns))
+        if expiry_ns > now_ns:
+            if position <= latest:
+                self.refused[Refusal.REPEATED] += 1
+                return None
+        elif not self._answers_challenge(now_ns, message):
+            return self._challenge(now_ns, message.sender)
+        self._latest[message.sender] = position, now_ns + message.lifetime_ns
+        return message
+
+    def _verify(self, datagram: bytes) -> Message | Refusal:
+        signed, tag = datagram[:-_TAG_BYTES], datagram[-_TAG_BYTES:]
+        if not _HEADER.size < len(signed) <= MAX_BYTES or not signed.startswith(MAGIC):
+            return Refusal.MALFORMED
+        reader = Reader(signed)
+        _, version, kind, key_id, epoch, sequence, lifetime_ms, nonce = reader.unpack(_HEADER)
+        if version != VERSION:
+            return Refusal.VERSION
+        if key_id not in self._keys:
+            return Refusal.UNKNOWN_KEY
+        if not hmac.compare_digest(tag, _tag(self._keys[key_id], signed)):
+            return Refusal.FORGED
+        try:
+            sender = reader.name()
+        except MalformedError:
+            return Refusal.MALFORMED
+        if sender == self._name:
+            return Refusal.OWN_NAME
+        return Message(
+            kind, sender, epoch, sequence, lifetime_ms * MILLISECOND, nonce, reader.rest()
+        )
+
+    def _answers_challenge(self, now_ns: int, message: Message) -> bool:
+        nonce, expiry_ns = self._challenges.get(message.sender, (_NO_NONCE, now_ns))
+        if expiry_ns <= now_ns or not hmac.compare_digest(nonce, message.nonce):
+            return False
+        self._challenges[message.sender] = _NO_NONCE, now_ns  # good for one answer only
+        return True
+
+    def _challenge(self, now_ns: int, sender: str) -> Challenge | None:
+        if sender not in self._challenges and len(self._challenges) >= MAX_SENDERS:
+            self.refused[Refusal.TOO_MANY_SENDERS] += 1
+            return None
+        self.refused[Refusal.UNPROVEN] += 1
+        nonce, expiry_ns = self._challenges.get(sender, (_NO_NONCE, now_ns))
+        if expiry_ns <= now_ns:  # else keep it: a stream of replays must not outrun the answer
+            nonce = self._random_bytes(len(_NO_NONCE))
+            self._challenges[sender] = nonce, now_ns + _CHALLENGE_LIFETIME_NS
+        return Challenge(self.seal(Kind.CHALLENGE, b"", _CHALLENGE_LIFETIME_NS, nonce))
+
+
+def _tag(secret: bytes, signed: bytes) -> bytes:
+    return hmac.digest(secret, signed, "sha256")[:_TAG_BYTES]

@@ -1,0 +1,1 @@
+"""The two commands. Only this layer prints or exits."""

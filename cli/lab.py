@@ -1,0 +1,166 @@
+"""faultctl lab."""
+
+from typing import Any
+
+import click
+
+from railguard.agent.core.settings import Source
+from railguard.cli.output import json_option, print_json, print_table
+from railguard.common.errors import RailguardError, UsageError
+from railguard.common.units import parse_duration_ns, parse_rate_mbit
+from railguard.switchsim import lifecycle
+from railguard.switchsim.enter import exec_on_host
+from railguard.switchsim.lab import Lab
+from railguard.switchsim.layout import Layout
+from railguard.switchsim.topology import Topology
+from railguard.switchsim.traffic import Stream, StreamSpec
+
+
+def current_lab() -> Lab:
+    return Lab(Layout.from_environment())
+
+
+@click.group(context_settings={"show_default": True})
+def lab() -> None:
+    """Build a cluster of network namespaces, and use it."""
+
+
+@lab.command()
+@click.option("--hosts", default=4)
+@click.option("--rails", default=2, help="NICs on each host.")
+@click.option("--spines", default=2)
+@click.option("--rate", metavar="RATE", help="Shape every link both ways, like 200mbit.")
+@click.option("--mtu", default=4200)
+@click.option("--hosts-per-tor", type=int, help="By default each rail has one ToR.")
+@click.option("--switch", type=click.Choice(["smart", "plain"]), default="smart")
+@click.option("--ipv6-only", is_flag=True, help="Give the rails no IPv4 address.")
+@click.option("--no-agents", is_flag=True, help="Start no railguardd.")
+@click.option("--mode", type=click.Choice(["protect", "observe"]), default="protect")
+@click.option(
+    "--evidence", metavar="LIST", help=f"Have the agents use only some of {','.join(Source)}."
+)
+def up(
+    rate: str | None,
+    switch: str,
+    ipv6_only: bool,
+    no_agents: bool,
+    mode: str,
+    evidence: str | None,
+    **sizes: Any,
+) -> None:
+    """Build the lab. Returns once every rail is ready."""
+    rate_mbit = None if rate is None else parse_rate_mbit(rate)
+    topology = Topology(**sizes, rate_mbit=rate_mbit, smart=switch == "smart", ipv4=not ipv6_only)
+    settings: dict[str, Any] = {"mode": mode}
+    if evidence is not None:
+        sources = evidence.split(",")
+        if not set(sources) <= set(Source):
+            raise UsageError(f"--evidence {evidence!r}: name some of {','.join(Source)}")
+        settings["detection"] = {"evidence": sources}
+    layout = Layout.from_environment()
+    lifecycle.up(layout, topology, not no_agents, settings)
+    counts = {"host": topology.hosts, "ToR": len(topology.tor_names), "spine": topology.spines}
+    parts = ", ".join(f"{count} {name}{'s' * (count > 1)}" for name, count in counts.items())
+    click.echo(
+        f"lab {layout.name} is up: {parts}; {'no agents' if no_agents else f'agents {mode}'}"
+    )
+
+
+@lab.command()
+def down() -> None:
+    """End the lab's processes and remove all that it made, also after a crash."""
+    layout = Layout.from_environment()
+    click.echo(
+        f"lab {layout.name} is down" if lifecycle.down(layout) else f"there is no lab {layout.name}"
+    )
+
+
+@lab.command()
+@json_option
+def show(as_json: bool) -> None:
+    """List the lab's hosts and rails."""
+    description = current_lab().describe()
+    if as_json:
+        print_json(description)
+        return
+    print_table(
+        ["rail", "address", "IPv6 address", "switch port", "namespace", "agent"],
+        (
+            [
+                f"{host['name']}/{rail['name']}",
+                rail["address"],
+                rail["address6"],
+                f"{rail['switch']} {rail['port']}",
+                host["netns"],
+                host["agent_pid"] and f"pid {host['agent_pid']}",
+            ]
+            for host in description["hosts"]
+            for rail in host["rails"]
+        ),
+    )
+
+
+@lab.command("exec", context_settings={"allow_interspersed_args": False})
+@click.argument("host")
+@click.argument("command", nargs=-1, required=True)
+def execute(host: str, command: tuple[str, ...]) -> None:
+    """Run COMMAND with HOST's network, agent socket and settings."""
+    running = current_lab()
+    words = command[1:] if command[0] == "--" else command
+    if not words:
+        raise UsageError(f"name a command, like `faultctl lab exec {host} -- ip address`")
+    try:
+        exec_on_host(running.layout, running.topology.check_host(host), words)
+    except OSError as error:
+        raise RailguardError(f"cannot run {words[0]!r} on {host}: {error.strerror}") from error
+
+
+@lab.command()
+@click.argument("source", default="h0/rail0")
+@click.argument("destination", default="h1/rail0")
+@click.option("--rate", default=20_000, help="Packets a second.")
+@click.option("--payload", default=256, help="Bytes in each packet.")
+@click.option("--flows", default=1, help="Queue pairs, each with its own source port.")
+@click.option("--for", "duration", default="5s", metavar="TIME")
+@click.option("--ipv6", is_flag=True)
+@json_option
+def traffic(duration: str, as_json: bool, **stream: Any) -> None:
+    """Stream RoCEv2 between two rails, and report what the receiver missed."""
+    spec = StreamSpec(**stream, duration_ns=parse_duration_ns(duration))
+    with Stream(current_lab(), spec) as running:
+        summary = running.wait().summary()
+    if as_json:
+        print_json(summary)
+    else:
+        print_table(
+            [name.replace("_", " ") for name in summary],
+            [[f"{value:,}" for value in summary.values()]],
+        )
+
+
+@lab.command()
+@json_option
+def faults(as_json: bool) -> None:
+    """List the faults in force, and the frames that each link has dropped."""
+    links = current_lab().faults()
+    if as_json:
+        print_json({"links": links})
+        return
+    rows = [
+        [
+            link["name"],
+            ", ".join(link["faults"]),
+            *(_dropped(link["dropped"][way]) for way in ("tx", "rx")),
+        ]
+        for link in links
+    ]
+    if rows := [row for row in rows if any(row[1:])]:
+        print_table(["link", "faults", "dropped in tx", "dropped in rx"], rows)
+    else:
+        click.echo("no link has had a fault")
+
+
+def _dropped(counts: dict[str, int]) -> str:
+    return ", ".join(
+        f"{count:,} {kind.replace('_', ' ')}" for kind, count in counts.items() if count
+    )

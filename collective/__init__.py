@@ -1,0 +1,1 @@
+"""Reserved for collectives. It offers nothing yet."""

@@ -1,0 +1,1 @@
+"""Small pieces that the agent, the lab and the commands all use."""

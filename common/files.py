@@ -1,0 +1,44 @@
+"""Files that must be whole after a crash."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from railguard.common.errors import RailguardError
+
+
+def write_atomically(path: Path, text: str, *, durable: bool = False) -> None:
+    """Readers see the old text or the new. With `durable`, so do they after a power cut."""
+    scratch = path.with_name(f".{path.name}.new")
+    with os.fdopen(os.open(scratch, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w") as file:
+        file.write(text)
+        if durable:
+            file.flush()
+            os.fsync(file.fileno())
+    scratch.replace(path)
+
+
+def write_versioned(path: Path, version: int, data: dict[str, Any]) -> None:
+    write_atomically(path, json.dumps({"version": version, **data}), durable=True)
+
+
+def read_versioned(path: Path, version: int) -> dict[str, Any] | None:
+    """None if there is no such file. A file that cannot be used is refused, never replaced."""
+    try:
+        data = json.loads(path.read_bytes())
+    except FileNotFoundError:
+        return None
+    except (OSError, ValueError, RecursionError) as error:
+        raise damaged(path, error) from error
+    found = data.get("version") if isinstance(data, dict) else None
+    if found != version:
+        raise RailguardError(
+            f"{path} has format version {found!r} and this release reads {version}; "
+            "run the release that wrote it, or move the file aside to start afresh"
+        )
+    return dict(data)
+
+
+def damaged(path: Path, error: Exception) -> RailguardError:
+    return RailguardError(f"cannot use {path} ({error}); move it aside to start afresh")

@@ -1,0 +1,116 @@
+"""The two netlink exchanges that run beside detection.
+
+Everything else goes through pyroute2. These do not, because decoding one message with it
+holds the interpreter for about as long as a whole failover may take.
+"""
+
+import errno
+import os
+import socket
+import struct
+from collections.abc import Iterator
+from typing import NamedTuple
+
+_HEADER = struct.Struct("=IHHII")
+_ATTRIBUTE = struct.Struct("=HH")
+_LINK = struct.Struct("=BxHiII")
+_TC = struct.Struct("=BxxxiIII")
+_TC_STATS = struct.Struct("=QIIIIIII")
+
+_NLMSG_ERROR, _RTM_NEWLINK, _RTM_DELLINK, _RTM_GETLINK = 2, 16, 17, 18
+_RTM_NEWQDISC, _RTM_GETQDISC = 36, 38
+_REQUEST, _ACK, _ECHO, _DUMP = 0x1, 0x4, 0x8, 0x300
+_RTMGRP_LINK = 0x1
+_TCA_STATS = 3
+_TC_H_ROOT = 0xFFFFFFFF
+IFF_UP, IFF_LOWER_UP = 0x1, 0x10000
+
+
+class LinkState(NamedTuple):
+    ifindex: int
+    enabled: bool
+    carrier: bool
+
+
+class QueueStats(NamedTuple):
+    sent_bytes: int
+    backlog_bytes: int
+    drops: int
+
+
+def _messages(data: bytes) -> Iterator[tuple[int, bytes]]:
+    offset = 0
+    while offset + _HEADER.size <= len(data):
+        length, kind, *_ = _HEADER.unpack_from(data, offset)
+        yield kind, data[offset + _HEADER.size : offset + length]
+        offset += max(length + 3 & ~3, _HEADER.size)
+
+
+def _attribute(data: bytes, wanted: int) -> bytes | None:
+    while len(data) >= _ATTRIBUTE.size:
+        length, kind = _ATTRIBUTE.unpack_from(data)
+        if kind == wanted:
+            return data[_ATTRIBUTE.size : length]
+        data = data[max(length + 3 & ~3, _ATTRIBUTE.size) :]
+    return None
+
+
+def _send(sock: socket.socket, kind: int, flags: int, body: bytes) -> None:
+    sock.send(_HEADER.pack(_HEADER.size + len(body), kind, _REQUEST | flags, 0, 0) + body)
+
+
+def route_socket(groups: int = 0) -> socket.socket:
+    sock = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, socket.NETLINK_ROUTE)
+    sock.bind((0, groups))
+    return sock
+
+
+class LinkMonitor:
+    """Reports every link once, and then each change. Never blocks."""
+
+    def __init__(self) -> None:
+        self.socket = route_socket(_RTMGRP_LINK)
+        self.socket.setblocking(False)
+        self._ask_for_all()
+
+    def _ask_for_all(self) -> None:
+        _send(self.socket, _RTM_GETLINK, _DUMP, _LINK.pack(0, 0, 0, 0, 0))
+
+    def read(self) -> list[LinkState]:
+        states: list[LinkState] = []
+        overflowed = False
+        while True:
+            try:
+                data = self.socket.recv(1 << 16)
+            except BlockingIOError:
+                break
+            except OSError as error:
+                if error.errno != errno.ENOBUFS:
+                    raise
+                overflowed = True
+                continue
+            for kind, body in _messages(data):
+                if kind in (_RTM_NEWLINK, _RTM_DELLINK) and body[0] == socket.AF_UNSPEC:
+                    _, _, ifindex, flags, _ = _LINK.unpack_from(body)
+                    flags = flags if kind == _RTM_NEWLINK else 0
+                    states.append(
+                        LinkState(ifindex, bool(flags & IFF_UP), bool(flags & IFF_LOWER_UP))
+                    )
+        if overflowed:
+            self._ask_for_all()
+        return states
+
+
+def read_queue(sock: socket.socket, ifindex: int) -> QueueStats:
+    """The root qdisc's counters. Blocks on the kernel's routing lock; raises OSError."""
+    _send(sock, _RTM_GETQDISC, _ACK | _ECHO, _TC.pack(0, ifindex, 0, _TC_H_ROOT, 0))
+    stats = QueueStats(0, 0, 0)  # a device with no queue is answered with the bare receipt
+    while True:
+        for kind, body in _messages(sock.recv(1 << 16)):
+            if kind == _RTM_NEWQDISC and (raw := _attribute(body[_TC.size :], _TCA_STATS)):
+                sent, _, drops, _, _, _, _, backlog = _TC_STATS.unpack_from(raw)
+                stats = QueueStats(sent, backlog, drops)
+            elif kind == _NLMSG_ERROR:
+                if code := -struct.unpack_from("=i", body)[0]:
+                    raise OSError(code, os.strerror(code))
+                return stats

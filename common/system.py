@@ -1,0 +1,41 @@
+"""Privileges, scheduling and signals of the running process."""
+
+import contextlib
+import os
+import signal
+import socket
+from pathlib import Path
+
+from railguard.common.errors import UnsupportedHostError
+
+_CAP_NET_ADMIN = 12
+
+
+def require_root(purpose: str) -> None:
+    status = Path("/proc/self/status").read_text()
+    capabilities = int(status.partition("CapEff:")[2].split()[0], 16)
+    if not capabilities >> _CAP_NET_ADMIN & 1:
+        raise UnsupportedHostError(f"{purpose} needs root; run it again with sudo")
+
+
+def run_in_real_time(priority: int) -> bool:
+    """Applies to the calling thread and those it starts later. False if it is not allowed."""
+    try:
+        os.sched_setscheduler(0, os.SCHED_FIFO, os.sched_param(priority))
+    except PermissionError:
+        return False
+    return True
+
+
+def stop_signal() -> socket.socket:
+    """A socket that becomes readable on SIGTERM or SIGINT, for a select() loop to end on."""
+    reader, writer = socket.socketpair()
+    writer.setblocking(False)
+
+    def notify(_number: int, _frame: object) -> None:
+        with contextlib.suppress(OSError):
+            writer.send(b"x")
+
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, notify)
+    return reader

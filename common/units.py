@@ -1,0 +1,64 @@
+"""Durations, rates and shares, as people write them."""
+
+import re
+from collections.abc import Mapping
+from decimal import Decimal
+
+from railguard.common.errors import UsageError
+
+MICROSECOND = 1_000
+MILLISECOND = 1_000_000
+SECOND = 1_000_000_000
+MBIT = 1_000_000
+
+_DURATIONS = {
+    "h": 3600 * SECOND,
+    "m": 60 * SECOND,
+    "s": SECOND,
+    "ms": MILLISECOND,
+    "us": MICROSECOND,
+}
+_RATES = {"gbit": 1000 * MBIT, "mbit": MBIT, "kbit": 1000}
+_QUANTITY = re.compile(r"\s*(\d{1,12}(?:\.\d{1,12})?|\.\d{1,12})\s*([a-z%]+)\s*", re.ASCII)
+
+
+def _parse(text: str, units: Mapping[str, int], what: str, example: str) -> Decimal:
+    match = _QUANTITY.fullmatch(text.lower())
+    if not match or match[2] not in units:
+        raise UsageError(
+            f"{text!r} is not a {what}; write a number and {' or '.join(units)}, like {example}"
+        )
+    return Decimal(match[1]) * units[match[2]]
+
+
+def parse_duration_ns(text: str) -> int:
+    duration_ns = int(_parse(text, _DURATIONS, "duration", "200ms"))
+    if not 0 < duration_ns <= 1000 * _DURATIONS["h"]:
+        raise UsageError(f"the duration {text!r} must be above zero and at most 1000h")
+    return duration_ns
+
+
+def parse_rate_mbit(text: str) -> int:
+    """A port reports its speed in whole Mbit/s, so a link's rate is one too."""
+    mbit = _parse(text, _RATES, "rate", "200mbit") / MBIT
+    if mbit % 1 or not 1 <= mbit <= 10_000:
+        raise UsageError(f"the rate {text!r} must be a whole number of mbit from 1mbit to 10gbit")
+    return int(mbit)
+
+
+def parse_share(text: str) -> float:
+    percent = _parse(text, {"%": 1}, "percentage", "1%")
+    if not Decimal("0.000001") <= percent <= 100:
+        raise UsageError(f"the percentage {text!r} must be from 0.000001% to 100%")
+    return float(percent / 100)
+
+
+def format_duration(duration_ns: float) -> str:
+    unit = next((name for name, size in _DURATIONS.items() if duration_ns >= size), "us")
+    if unit in "hm" and duration_ns % _DURATIONS[unit]:
+        unit = "s"
+    return f"{round(duration_ns / _DURATIONS[unit], 2):g}{unit}"
+
+
+def format_share(share: float) -> str:
+    return f"{float(f'{share * 100:.3g}'):f}".rstrip("0").rstrip(".") + "%"

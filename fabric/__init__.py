@@ -1,0 +1,1 @@
+"""Reserved for fabric audits. It offers nothing yet."""

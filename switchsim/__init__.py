@@ -1,0 +1,1 @@
+"""The lab: a leaf-spine fabric of namespaces, with switches, faults and traffic."""

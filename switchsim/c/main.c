@@ -1,0 +1,67 @@
+// SPDX-License-Identifier: MIT
+/* roce-traffic: the inner loops of switchsim/traffic.py, which checks the arguments for users. */
+#include "roce.h"
+
+#include <arpa/inet.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+uint64_t now_ns(void)
+{
+	struct timespec now;
+
+	clock_gettime(CLOCK_MONOTONIC, &now);
+	return now.tv_sec * NS_PER_S + now.tv_nsec;
+}
+
+void nap(uint64_t ns)
+{
+	nanosleep(&(struct timespec){ ns / NS_PER_S, ns % NS_PER_S }, NULL);
+}
+
+void require(int ok, const char *what)
+{
+	if (!ok) {
+		perror(what);
+		exit(1);
+	}
+}
+
+void set_option(int fd, int level, int name, int value)
+{
+	require(!setsockopt(fd, level, name, &value, sizeof(value)), "setsockopt");
+}
+
+static int parse_endpoint(union endpoint *endpoint, const char *text, uint16_t port)
+{
+	endpoint->v4.sin_port = htons(port);	/* the same place in both families */
+	endpoint->any.sa_family = strchr(text, ':') ? AF_INET6 : AF_INET;
+	if (endpoint->any.sa_family == AF_INET6)
+		return inet_pton(AF_INET6, text, &endpoint->v6.sin6_addr) == 1;
+	return inet_pton(AF_INET, text, &endpoint->v4.sin_addr) == 1;
+}
+
+static int parse_stream(struct stream *stream, char **words)
+{
+	stream->rate = strtoull(words[2], NULL, 10);
+	stream->count = strtoull(words[3], NULL, 10);
+	stream->payload = strtoul(words[4], NULL, 10);
+	stream->flows = strtoul(words[5], NULL, 10);
+	return parse_endpoint(&stream->source, words[0], 0) &&
+	       parse_endpoint(&stream->destination, words[1], ROCE_PORT) &&
+	       stream->rate && stream->count && stream->flows && stream->flows <= MAX_FLOWS &&
+	       stream->payload >= sizeof(struct stamp) && stream->payload <= MAX_PAYLOAD;
+}
+
+int main(int argc, char **argv)
+{
+	static struct stream stream;
+
+	if (argc != 8 || !parse_stream(&stream, argv + 2)) {
+		fputs("usage: roce-traffic source|sink FROM TO RATE COUNT PAYLOAD FLOWS\n", stderr);
+		return 2;
+	}
+	return strcmp(argv[1], "sink") ? run_source(&stream) : run_sink(&stream);
+}

@@ -1,0 +1,104 @@
+"""The process that holds a lab's faults: `python -m railguard.switchsim.injector LAB`.
+
+It ends timed faults and flaps links after `faultctl` has returned. No detector talks to it.
+"""
+
+import sys
+import threading
+import time
+from collections.abc import Iterator
+
+from pyroute2 import NetlinkError
+
+from railguard.common import rpc
+from railguard.common.errors import RailguardError, UsageError
+from railguard.common.units import MILLISECOND, SECOND
+from railguard.switchsim.faults import Active, Fault, effect
+from railguard.switchsim.layout import Layout
+from railguard.switchsim.topology import MANAGEMENT, Link
+from railguard.switchsim.wires import Wires
+
+CRC_REFRESH_NS = 2 * MILLISECOND
+
+
+class Injector:
+    def __init__(self, layout: Layout) -> None:
+        self._topology = layout.topology()
+        self._wires = Wires(layout, self._topology)
+        self._active: dict[Link, list[Active]] = {}
+        self._changed = threading.Condition()
+
+    def __call__(self, request: rpc.Message) -> Iterator[rpc.Message]:
+        with self._changed:
+            try:
+                reply = self._answer(request)
+            except (NetlinkError, OSError) as error:
+                raise RailguardError(
+                    f"cannot change the link: {error}; build the lab again"
+                ) from error
+            self._changed.notify()
+        yield reply
+
+    def _answer(self, request: rpc.Message) -> rpc.Message:
+        now_ns = time.monotonic_ns()
+        match request:
+            case {"command": "inject", "fault": dict(fields)}:
+                fault = Fault(**fields)
+                links = self._topology.resolve(fault.target)
+                for link in links:
+                    others = [
+                        old for old in self._active.get(link, []) if not _replaces(fault, old.fault)
+                    ]
+                    self._active[link] = [*others, Active(fault, now_ns)]
+            case {"command": "clear", "target": target}:
+                named = self._topology.resolve(target) if target else self._topology.links
+                links = [link for link in named if self._active.get(link)]
+                self._active.update((link, []) for link in links)
+            case {"command": "show"}:
+                return {"links": [self._describe(link) for link in self._topology.links]}
+            case _:
+                raise UsageError(f"no command {request.get('command')!r}")
+        self._apply(now_ns)
+        return {"links": [link.name for link in links], "monotonic_ns": now_ns}
+
+    def _describe(self, link: Link) -> rpc.Message:
+        faults = [str(active.fault) for active in self._active.get(link, [])]
+        return {"name": link.name, "faults": faults, "dropped": self._wires.counters(link)}
+
+    def _apply(self, now_ns: int) -> None:
+        for faults in self._active.values():
+            faults[:] = [active for active in faults if not active.end_ns or active.end_ns > now_ns]
+        self._wires.apply({link: effect(faults, now_ns) for link, faults in self._active.items()})
+
+    def keep_time(self) -> None:
+        with self._changed:
+            while True:
+                now_ns = time.monotonic_ns()
+                self._apply(now_ns)
+                changes = [
+                    each.next_change_ns(now_ns)
+                    for faults in self._active.values()
+                    for each in faults
+                ]
+                if self._wires.publish_crc_errors():
+                    changes.append(now_ns + CRC_REFRESH_NS)
+                due_ns = min(filter(None, changes), default=None)
+                # Never no wait at all: requests get the lock only while we sleep.
+                self._changed.wait(
+                    due_ns and max(due_ns - time.monotonic_ns(), MILLISECOND) / SECOND
+                )
+
+
+def _replaces(new: Fault, old: Fault) -> bool:
+    return (new.kind, new.direction) == (old.kind, old.direction)
+
+
+def main(layout: Layout) -> None:
+    injector = Injector(layout)
+    rpc.Server(layout.injector_socket, injector).start()
+    layout.file(MANAGEMENT, "ready").touch()
+    injector.keep_time()
+
+
+if __name__ == "__main__":
+    main(Layout(sys.argv[1]))

@@ -1,0 +1,90 @@
+"""A switch's control process: `python -m railguard.switchsim.switch LAB NAME`, in its namespace."""
+
+import contextlib
+import os
+import select
+import signal
+import socket
+import sys
+import time
+from ipaddress import IPv4Address, IPv6Address
+
+from railguard.bpf.wire import reports
+from railguard.bpf.wire.channel import Challenge, Channel, Kind
+from railguard.bpf.wire.codec import MalformedError
+from railguard.common import sockets
+from railguard.common.keys import read_keys
+from railguard.common.system import run_in_real_time
+from railguard.common.units import SECOND
+from railguard.switchsim.layout import Layout
+from railguard.switchsim.switch.relay import LIFETIME_NS, Relay, Send
+from railguard.switchsim.switch.spine import SpinePorts
+from railguard.switchsim.switch.tor import TorPorts
+
+PRIORITY = 5
+
+
+class Control:
+    def __init__(self, layout: Layout, name: str) -> None:
+        topology = layout.topology()
+        switch, epoch = topology.switch_id(name), time.time_ns() // 1000
+        links = topology.links_below(name)
+        below = [str(link.lower.addresses[0].ip) for link in links]
+        above = [str(link.upper.addresses[0].ip) for link in topology.links_above(name)]
+        self.smart = topology.smart
+        self._ports = TorPorts(switch, links, topology.smart) if above else SpinePorts(below)
+        self._relay = Relay(switch, 0 if above else topology.spines, epoch, above, below)
+        self._channel = Channel(name, read_keys(layout.key_file), epoch, os.urandom)
+        self._sockets = [
+            sockets.message_socket(any_address(0), None)
+            for any_address in (IPv4Address, IPv6Address)
+        ]
+
+    def run(self) -> None:
+        ports, relay, ports_due_ns = self._ports, self._relay, 0
+        while True:
+            wait_ns = max(min(ports_due_ns, relay.due_ns) - time.monotonic_ns(), 0)
+            for ready in select.select([ports.socket, *self._sockets], [], [], wait_ns / SECOND)[0]:
+                if ready is ports.socket:
+                    ports.on_readable()
+                else:
+                    self._receive(ready)
+            now_ns = time.monotonic_ns()
+            if now_ns >= ports_due_ns:  # from now, not from the last: a late turn is never made up
+                ports_due_ns = now_ns + ports.interval_ns
+                ports.on_due()
+            self._send(relay.on_bitmap(now_ns, ports.bitmap()))
+            if now_ns >= relay.due_ns:
+                self._send(relay.on_due(now_ns))
+
+    def _receive(self, sock: socket.socket) -> None:
+        for datagram, (source, *_) in sockets.receive(sock):
+            now_ns = time.monotonic_ns()
+            opened = self._channel.open(now_ns, datagram)
+            if isinstance(opened, Challenge):
+                sockets.send(sock, opened.datagram, source)
+            elif opened and opened.kind == Kind.CHALLENGE:
+                self._send([self._relay.all_for(now_ns, [source])], opened.nonce)
+            elif opened and opened.kind == Kind.REPORTS:
+                with contextlib.suppress(MalformedError):
+                    self._send(self._relay.on_reports(now_ns, reports.decode(opened.body)))
+
+    def _send(self, sends: list[Send], nonce: bytes = b"") -> None:
+        for batch, addresses in sends:
+            for body in reports.encode(batch):
+                datagram = self._channel.seal(Kind.REPORTS, body, LIFETIME_NS, nonce)
+                for address in addresses:
+                    sockets.send(self._sockets[":" in address], datagram, address)
+
+
+def main(layout: Layout, name: str) -> None:
+    control = Control(layout, name)
+    layout.file(name, "ready").touch()
+    if not control.smart:
+        signal.pause()
+    run_in_real_time(PRIORITY)
+    control.run()
+
+
+if __name__ == "__main__":
+    main(Layout(sys.argv[1]), sys.argv[2])

@@ -1,0 +1,225 @@
+"""A rail-optimised leaf-spine fabric, as data. Building it is someone else's job.
+
+Addresses come from the ranges set aside for benchmarks (198.18.0.0/15) and for documentation
+(2001:db8::/32).
+"""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from ipaddress import IPv4Address, IPv4Interface, IPv6Address, IPv6Interface, ip_interface
+from typing import NamedTuple
+
+from railguard.bpf.structs import FIRST_LINK_IFINDEX, IFINDEXES_PER_LINK
+from railguard.common.errors import UsageError
+
+Interface = IPv4Interface | IPv6Interface
+
+MANAGEMENT = "mgmt"
+MAX_TORS = 32
+LIMITS = {"hosts": (1, 64), "rails": (1, 8), "spines": (1, 8), "mtu": (1500, 9000)}
+FIRST_SPINE_ID = 1000
+
+
+class End(NamedTuple):
+    node: str
+    ifname: str
+    mac: str
+    addresses: tuple[Interface, ...]
+
+    def address(self, version: int) -> IPv4Address | IPv6Address:
+        return next(each.ip for each in self.addresses if each.version == version)
+
+
+@dataclass(frozen=True)
+class Link:
+    """An access link runs from a host up to a ToR, and a fabric link from a ToR up to a spine."""
+
+    number: int
+    lower: End
+    upper: End
+    access: bool
+
+    @property
+    def name(self) -> str:
+        return f"{self.lower.node}/{self.lower.ifname}"
+
+    @property
+    def ifindex(self) -> int:
+        """Of the upper end. The programs there find a link's record from it."""
+        return FIRST_LINK_IFINDEX + IFINDEXES_PER_LINK * self.number
+
+    @property
+    def routed_ifname(self) -> str:
+        """Where the upper end's addresses and queue are: see bpf/c/switch.bpf.c."""
+        return f"{self.upper.ifname}r" if self.access else self.upper.ifname
+
+
+class NextHops(NamedTuple):
+    node: str
+    destination: str
+    via: tuple[tuple[str, str], ...]  # interface and gateway
+
+
+@dataclass(frozen=True)
+class Topology:
+    hosts: int = 4
+    rails: int = 2
+    spines: int = 2
+    hosts_per_tor: int | None = None  # None: all of them
+    rate_mbit: int | None = None
+    mtu: int = 4200
+    smart: bool = True
+    ipv4: bool = True  # on the rails; they always have IPv6
+
+    def __post_init__(self) -> None:
+        for name, (low, high) in LIMITS.items():
+            if not low <= getattr(self, name) <= high:
+                raise UsageError(
+                    f"--{name} {getattr(self, name)} is out of range; use {low} to {high}"
+                )
+        if self.hosts_per_tor is not None and self.hosts_per_tor < 1:
+            raise UsageError(f"--hosts-per-tor {self.hosts_per_tor} is out of range; use 1 or more")
+        if len(self.tor_names) > MAX_TORS:
+            raise UsageError(
+                f"that needs {len(self.tor_names)} ToRs and the limit is {MAX_TORS}; "
+                "raise --hosts-per-tor"
+            )
+
+    @property
+    def host_names(self) -> list[str]:
+        return [f"h{number}" for number in range(self.hosts)]
+
+    @property
+    def tor_names(self) -> list[str]:
+        return [f"tor{number}" for number in range(self._tor(self.hosts - 1, self.rails - 1) + 1)]
+
+    @property
+    def spine_names(self) -> list[str]:
+        return [f"spine{number}" for number in range(self.spines)]
+
+    @property
+    def switch_names(self) -> list[str]:
+        return self.tor_names + self.spine_names
+
+    @property
+    def nodes(self) -> list[str]:
+        return [MANAGEMENT, *self.switch_names, *self.host_names]
+
+    def _tor(self, host: int, rail: int) -> int:
+        return host // (self.hosts_per_tor or self.hosts) * self.rails + rail
+
+    def switch_id(self, name: str) -> int:
+        if name in self.tor_names:
+            return self.tor_names.index(name)
+        return FIRST_SPINE_ID + self.spine_names.index(name)
+
+    @cached_property
+    def links(self) -> tuple[Link, ...]:
+        """A ToR's access links have consecutive numbers, in the order of its ports."""
+        places = [
+            (self._tor(host, rail), host, rail)
+            for host in range(self.hosts)
+            for rail in range(self.rails)
+        ]
+        links = [self._access_link(number, *place) for number, place in enumerate(sorted(places))]
+        for tor in range(len(self.tor_names)):
+            for spine in range(self.spines):
+                links.append(_fabric_link(len(links), tor, spine))
+        return tuple(links)
+
+    def _access_link(self, number: int, tor: int, host: int, rail: int) -> Link:
+        def addresses(last: int) -> tuple[Interface, ...]:
+            both = f"198.18.{rail}.{4 * host + last}/30", f"2001:db8:{rail}:{host:x}::{last}/64"
+            return tuple(map(ip_interface, both if self.ipv4 else both[1:]))
+
+        port = host % (self.hosts_per_tor or self.hosts)
+        lower = End(f"h{host}", f"rail{rail}", _mac(number, 2), addresses(2))
+        return Link(
+            number, lower, End(f"tor{tor}", f"swp{port}", _mac(number, 1), addresses(1)), True
+        )
+
+    def links_below(self, switch: str) -> list[Link]:
+        return [link for link in self.links if link.upper.node == switch]
+
+    def links_above(self, node: str) -> list[Link]:
+        """A host's rails, or a ToR's uplinks."""
+        return [link for link in self.links if link.lower.node == node]
+
+    def check_host(self, host: str) -> str:
+        if host not in self.host_names:
+            raise UsageError(f"no host {host!r}; this lab has {_span(self.host_names)}")
+        return host
+
+    def rail(self, name: str) -> Link:
+        host, _, rail = name.partition("/")
+        rails = self.links_above(self.check_host(host))
+        for link in rails:
+            if link.lower.ifname == rail:
+                return link
+        raise UsageError(f"no rail {name!r}; use {_span([link.name for link in rails])}")
+
+    def resolve(self, target: str) -> list[Link]:
+        """The links of a rail, a fabric link or a whole switch."""
+        node, slash, _ = target.partition("/")
+        if node in self.host_names:
+            return [self.rail(target)]
+        if slash:
+            found = [link for link in self.links if link.name == target]
+        else:
+            found = self.links_below(node) + self.links_above(node)
+        if not found:
+            raise UsageError(
+                f"no link or switch {target!r}; name a rail (h0/rail0), a fabric link "
+                f"(tor0/spine0) or a switch. This lab has {_span(self.host_names)}, "
+                f"{_span(self.tor_names)} and {_span(self.spine_names)}"
+            )
+        return found
+
+    def management_address(self, host: str) -> IPv4Interface:
+        return IPv4Interface(f"198.19.255.{self.host_names.index(host) + 1}/24")
+
+    def fabric_routes(self, down: Collection[int] = ()) -> Iterator[NextHops]:
+        """What a routing protocol would settle on, given the numbers of links without carrier."""
+        fabric = [link for link in self.links if not link.access and link.number not in down]
+        for rail in (link for link in self.links if link.access):
+            home = {link.upper.node: link for link in fabric if link.lower.node == rail.upper.node}
+            for address in rail.lower.addresses:
+                network, version = str(address.network), address.version
+                for spine, link in home.items():
+                    yield NextHops(
+                        spine, network, ((link.upper.ifname, str(link.lower.address(version))),)
+                    )
+                for tor in self.tor_names:
+                    via = tuple(
+                        (link.lower.ifname, str(link.upper.address(version)))
+                        for link in fabric
+                        if link.lower.node == tor and link.upper.node in home
+                    )
+                    if via and tor != rail.upper.node:
+                        yield NextHops(tor, network, via)
+
+
+def rail_prefix(version: int, rail: int | None = None) -> str:
+    """Covers one rail of every host, or every rail."""
+    if version == 4:
+        return "198.18.0.0/16" if rail is None else f"198.18.{rail}.0/24"
+    return "2001:db8::/44" if rail is None else f"2001:db8:{rail}::/48"
+
+
+def _fabric_link(number: int, tor: int, spine: int) -> Link:
+    def end(node: str, far: str, last: int) -> End:
+        texts = f"198.19.{tor}.{4 * spine + last}/30", f"2001:db8:ff{tor:02x}:{spine}::{last}/64"
+        return End(node, far, _mac(number, last), tuple(map(ip_interface, texts)))
+
+    return Link(
+        number, end(f"tor{tor}", f"spine{spine}", 2), end(f"spine{spine}", f"tor{tor}", 1), False
+    )
+
+
+def _mac(link: int, end: int) -> str:
+    return bytes([0x02, 0x52, 0x47, link >> 8, link & 0xFF, end]).hex(":")
+
+
+def _span(names: list[str]) -> str:
+    return names[0] if len(names) == 1 else f"{names[0]} to {names[-1]}"

@@ -1,0 +1,151 @@
+"""A RoCEv2 stream between two rails of a lab, measured at the application that receives it."""
+
+import contextlib
+import json
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple, Self
+
+from railguard.common.errors import RailguardError, UsageError
+from railguard.common.units import MILLISECOND, SECOND
+from railguard.switchsim import namespaces
+from railguard.switchsim.lab import Lab
+
+PROGRAM = Path(__file__).parent / "bin/roce-traffic"
+MAX_PACKETS = 200_000_000  # the sink keeps eight bytes for each
+LIMITS = {"rate": (1, 1_000_000), "payload": (16, 4096), "flows": (1, 256)}
+
+_HEADERS = {4: 44, 6: 64}  # IP, UDP, BTH and ICRC
+
+
+@dataclass(frozen=True)
+class StreamSpec:
+    source: str = "h0/rail0"
+    destination: str = "h1/rail0"
+    rate: int = 20_000
+    payload: int = 256
+    flows: int = 1
+    duration_ns: int = 60 * SECOND  # the source stops by itself after this
+    ipv6: bool = False
+
+    def __post_init__(self) -> None:
+        for name, (low, high) in LIMITS.items():
+            if not low <= getattr(self, name) <= high:
+                raise UsageError(
+                    f"--{name} {getattr(self, name)} is out of range; use {low} to {high}"
+                )
+        if self.payload % 4:
+            raise UsageError(f"--payload {self.payload} would need padding; use a multiple of 4")
+        if not 1 <= self.packets <= MAX_PACKETS:
+            raise UsageError(
+                f"that is {self.packets:,} packets; "
+                f"change the rate or time to send 1 to {MAX_PACKETS:,}"
+            )
+
+    @property
+    def packets(self) -> int:
+        return self.rate * self.duration_ns // SECOND
+
+
+class Gap(NamedTuple):
+    """A run of lost packets, and when the packets on either side of it were sent."""
+
+    first: int
+    lost: int
+    before_ns: int
+    after_ns: int
+
+
+@dataclass(frozen=True)
+class StreamResult:
+    sent: int
+    refused: int  # by the sender's own kernel; these count as lost too
+    start_ns: int
+    end_ns: int
+    duplicated: int
+    reordered: int
+    damaged: int  # arrived with any byte changed, the ICRC's included
+    gaps: tuple[Gap, ...]
+
+    @property
+    def lost(self) -> int:
+        return sum(gap.lost for gap in self.gaps)
+
+    @property
+    def outage_ms(self) -> float:
+        """The sending time that the lost packets span, from the packet before to the one after."""
+        return (self.gaps[-1].after_ns - self.gaps[0].before_ns) / MILLISECOND if self.gaps else 0.0
+
+    def summary(self) -> dict[str, float]:
+        return {
+            "sent": self.sent,
+            "lost": self.lost,
+            "outage_ms": round(self.outage_ms, 3),
+            "reordered": self.reordered,
+            "duplicated": self.duplicated,
+            "damaged": self.damaged,
+            "seconds": round((self.end_ns - self.start_ns) / SECOND, 3),
+        }
+
+
+class Stream:
+    """Runs from entering the context until `stop` or `wait`."""
+
+    def __init__(self, lab: Lab, spec: StreamSpec) -> None:
+        self._lab = lab
+        self._ends = [lab.topology.rail(name).lower for name in (spec.source, spec.destination)]
+        version = 6 if spec.ipv6 or not lab.topology.ipv4 else 4
+        if spec.payload + _HEADERS[version] > lab.topology.mtu:
+            raise UsageError(
+                f"--payload {spec.payload} does not fit the MTU of {lab.topology.mtu}; use less"
+            )
+        addresses = [end.address(version) for end in self._ends]
+        self._arguments = [
+            *map(str, (*addresses, spec.rate, spec.packets, spec.payload, spec.flows))
+        ]
+        self._cleanup = contextlib.ExitStack()
+
+    def __enter__(self) -> Self:
+        with contextlib.ExitStack() as self._cleanup:
+            self._sink = self._start("sink", self._ends[1].node)
+            if not self._sink.stdout or not self._sink.stdout.readline():
+                raise _failure("sink", self._sink.communicate()[1])
+            self._source = self._start("source", self._ends[0].node)
+            self._cleanup = self._cleanup.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._cleanup.close()
+
+    def _start(self, role: str, host: str) -> subprocess.Popen[str]:
+        pipe = subprocess.PIPE
+        with namespaces.inside(self._lab.layout.netns(host)):
+            child = subprocess.Popen(
+                [PROGRAM, role, *self._arguments],
+                stdin=pipe, stdout=pipe, stderr=pipe, text=True, start_new_session=True,
+            )  # fmt: skip
+        self._cleanup.enter_context(child)
+        self._cleanup.callback(child.kill)
+        return child
+
+    def wait(self) -> StreamResult:
+        self._source.wait()
+        return self.stop()
+
+    def stop(self) -> StreamResult:
+        closing_line, complaint = self._source.communicate("")
+        if self._source.returncode:
+            raise _failure("source", complaint)
+        report, complaint = self._sink.communicate(closing_line)
+        if self._sink.returncode:
+            raise _failure("sink", complaint)
+        fields = json.loads(report)
+        return StreamResult(**fields | {"gaps": tuple(Gap(*gap) for gap in fields["gaps"])})
+
+
+def _failure(role: str, complaint: str) -> RailguardError:
+    return RailguardError(
+        f"the traffic {role} failed ({complaint.strip() or 'it was killed'}); check that the "
+        "lab is up and that no other stream ends at that rail"
+    )

@@ -1,0 +1,114 @@
+"""The lab's physical layer: carrier, loss, speed, and the counters that a NIC would keep."""
+
+import os
+import socket
+from collections.abc import Mapping
+from pathlib import Path
+
+from railguard.bpf import hooks, structs
+from railguard.bpf.hooks import TcSide
+from railguard.bpf.loader import BpfObject
+from railguard.bpf.structs import RX, TX, Kind
+from railguard.switchsim import builder, namespaces, shaping
+from railguard.switchsim.faults import Drop, Effect
+from railguard.switchsim.layout import Layout
+from railguard.switchsim.topology import Link, Topology
+
+VETH_SPEED_MBIT = 10_000
+
+
+def set_drop(record: structs.Fault, drop: Drop | None) -> None:
+    record.threshold = 0
+    if drop:
+        record.seed, record.burst, record.corrupt = drop.seed, drop.burst, drop.corrupt
+        record.position[:] = 0, 0
+        record.threshold = round(drop.share * (1 << 32))
+
+
+class Wires:
+    def __init__(self, layout: Layout, topology: Topology) -> None:
+        self._layout = layout
+        self._topology = topology
+        self._effects = dict.fromkeys(topology.links, Effect())
+        with BpfObject("injector", {"faults": 2 * len(topology.links)}) as programs:
+            self._records = programs.map("faults").view(structs.Fault)
+            for link in topology.links:
+                with namespaces.inside(layout.netns(link.upper.node)):
+                    hooks.attach_tc(link.ifindex, TcSide.INGRESS, programs.program("rg_wire_up"))
+                    hooks.attach_tc(link.ifindex, TcSide.EGRESS, programs.program("rg_wire_down"))
+                    if link.access:
+                        hooks.attach_xdp(link.ifindex, programs.program("rg_wire_end"))
+                self._publish(link)
+
+    def apply(self, effects: Mapping[Link, Effect]) -> None:
+        changes = [
+            (link, self._effects[link], new)
+            for link, new in effects.items()
+            if new != self._effects[link]
+        ]
+        self._effects.update(effects)
+        # Loss first: it is instant, so a switch's links all fail together.
+        for link, old, new in changes:
+            for direction in (TX, RX):
+                if new.drops[direction] != old.drops[direction]:
+                    set_drop(self._records[2 * link.number + direction], new.drops[direction])
+        for link, old, new in changes:
+            if new.carrier != old.carrier:
+                with namespaces.netlink_in(self._layout.netns(link.upper.node)) as netlink:
+                    netlink.link("set", index=link.ifindex, state="up" if new.carrier else "down")
+            if new.rates_mbit != old.rates_mbit:
+                self._shape(link)
+            self._publish(link)
+        if any(not link.access and old.carrier != new.carrier for link, old, new in changes):
+            down = {link.number for link, effect in self._effects.items() if not effect.carrier}
+            builder.route_fabric(self._layout, self._topology, down)
+
+    def publish_crc_errors(self) -> bool:
+        """Whether any link is corrupting frames, so that this must be called again soon."""
+        links = [
+            link
+            for link, now in self._effects.items()
+            if any(drop and drop.corrupt for drop in now.drops)
+        ]
+        for link in links:
+            self._publish(link)
+        return bool(links)
+
+    def counters(self, link: Link) -> dict[str, dict[str, int]]:
+        """Frames dropped on purpose since the lab was built, by direction and kind."""
+        records = {
+            "tx": self._records[2 * link.number + TX],
+            "rx": self._records[2 * link.number + RX],
+        }
+        return {
+            name: {kind.name.lower(): record.dropped[kind] for kind in Kind}
+            | {"crc_errors": record.crc_errors}
+            for name, record in records.items()
+        }
+
+    def _rates(self, link: Link) -> list[int | None]:
+        return [rate or self._topology.rate_mbit for rate in self._effects[link].rates_mbit]
+
+    def _shape(self, link: Link) -> None:
+        senders = (link.lower.node, link.lower.ifname), (link.upper.node, link.routed_ifname)
+        for (node, ifname), rate_mbit in zip(senders, self._rates(link), strict=True):
+            with namespaces.netlink_in(self._layout.netns(node)) as netlink:
+                shaping.set_rate(
+                    netlink, socket.if_nametoindex(ifname), rate_mbit, self._topology.mtu
+                )
+
+    def _publish(self, link: Link) -> None:
+        if link.access:
+            speed_mbit = min(rate or VETH_SPEED_MBIT for rate in self._rates(link))
+            crc_errors = self._records[2 * link.number + RX].crc_errors
+            for name, value in (("speed", speed_mbit), ("statistics/rx_crc_errors", crc_errors)):
+                _overwrite(self._layout.nic_file(link.lower.node, link.lower.ifname, name), value)
+
+
+def _overwrite(path: Path, value: int) -> None:
+    """In place, since hosts have the file mounted, and never empty, since they may be reading."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    text = b"%d\n" % value
+    with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT, 0o644), "wb", buffering=0) as file:
+        file.write(text.ljust(path.stat().st_size))
+        file.truncate(len(text))
