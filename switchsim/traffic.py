@@ -13,8 +13,8 @@ from railguard.switchsim import namespaces
 from railguard.switchsim.lab import Lab
 
 PROGRAM = Path(__file__).parent / "bin/roce-traffic"
-MAX_PACKETS = 200_000_000  # the sink keeps eight bytes for each
-LIMITS = {"rate": (1, 1_000_000), "payload": (16, 4096), "flows": (1, 256)}
+MAX_PACKETS = 200_000_000  # the sink keeps nine bytes for each
+LIMITS = {"rate": (1, 1_000_000), "payload": (24, 4096), "flows": (1, 256)}
 
 _HEADERS = {4: 44, 6: 64}  # IP, UDP, BTH and ICRC
 
@@ -49,12 +49,12 @@ class StreamSpec:
 
 
 class Gap(NamedTuple):
-    """A run of lost packets, and when the packets on either side of it were sent."""
+    """A run of lost packets, with when the packet before it and its own last were sent."""
 
     first: int
     lost: int
     before_ns: int
-    after_ns: int
+    last_ns: int
 
 
 @dataclass(frozen=True)
@@ -74,8 +74,8 @@ class StreamResult:
 
     @property
     def outage_ms(self) -> float:
-        """The sending time that the lost packets span, from the packet before to the one after."""
-        return (self.gaps[-1].after_ns - self.gaps[0].before_ns) / MILLISECOND if self.gaps else 0.0
+        """The sending time that the lost packets span, counted from the packet before them."""
+        return (self.gaps[-1].last_ns - self.gaps[0].before_ns) / MILLISECOND if self.gaps else 0.0
 
     def summary(self) -> dict[str, float]:
         return {

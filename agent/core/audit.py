@@ -20,7 +20,7 @@ from railguard.common.units import MICROSECOND
 
 # Just under two busy probe intervals, so that jitter does not stretch a colour to three.
 COLOUR_NS = 1500 * MICROSECOND
-SETTLE_NS = 500 * MICROSECOND
+SETTLE_NS = 1500 * MICROSECOND
 NO_TALLY = Tally()
 
 

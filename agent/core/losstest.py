@@ -28,7 +28,7 @@ class LossTest:
             return
         gain = lost * self._loss_weight - (packets - lost) * self._packet_weight
         self._score = min(self._score + min(gain, self._threshold), 2 * self._threshold)
-        self._events += lost > 0
+        self._events += (lost > 0) - (lost < 0)  # stragglers take back the event that they made
         self.packets += packets
         self.lost += lost
         if self._score >= self._threshold and self._events >= self._needed_events:

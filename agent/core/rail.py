@@ -206,7 +206,7 @@ class Rail:
             ]
             evidence = tuple(
                 f"{name} lost {test.lost} of {test.packets} marked packets "
-                f"({format_share(test.lost / test.packets)})"
+                f"({format_share(test.lost / max(test.packets, 1))})"
                 for name, test, alarm in zip(("tx", "rx"), tests, alarms, strict=True)
                 if alarm
             )

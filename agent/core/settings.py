@@ -20,7 +20,7 @@ class Settings:
     evidence: frozenset[Source] = frozenset(Source)
     busy_probe_ns: int = MILLISECOND
     idle_probe_ns: int = 10 * MILLISECOND
-    retry_ns: int = 400 * MICROSECOND
+    retry_ns: int = 300 * MICROSECOND
     missed_rounds: int = 4
     degraded_loss: float = 1e-3
     suspect_loss: float = 1e-4

@@ -19,7 +19,7 @@ _PROTOCOL_RA = 9
 _PERMANENT = 0x80
 # Replacing a route would drop these, so routes that have them are left alone.
 _UNCOPYABLE = ("RTA_NH_ID", "RTA_ENCAP", "RTA_FLOW", "RTA_SRC", "UNKNOWN")
-# The interface went down, or the entry away, since we looked. Another pass will follow.
+# The interface went down, or the entry came or went, since we looked. Another pass will follow.
 _OVERTAKEN = {
     errno.ENETDOWN,
     errno.ENETUNREACH,
@@ -27,6 +27,7 @@ _OVERTAKEN = {
     errno.ESRCH,
     errno.ENOENT,
     errno.ENODEV,
+    errno.EEXIST,
 }
 
 
@@ -97,7 +98,7 @@ class Tables:
         """An IPv6 address stops being local while its interface is down, unless a route says so."""
         _try(
             self._netlink.route,
-            "replace" if keep else "del",
+            "add" if keep else "del",
             family=socket.AF_INET6,
             type="local",
             table=_LOCAL_TABLE,

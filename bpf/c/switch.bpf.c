@@ -79,6 +79,8 @@ static __always_inline void weigh_loss(struct rg_port *port, enum rg_direction d
 	/* However many a colour lost, it is one event: a single burst raises no flag. */
 	if (lost > 0 && port->events[direction] < ALARM_EVENTS)
 		port->events[direction]++;
+	if (lost < 0 && port->events[direction])	/* they were only late */
+		port->events[direction]--;
 	if (score >= ALARM_SCORE && port->events[direction] >= ALARM_EVENTS)
 		set_flags(port, flag, 0);
 	if (lost > 0 && port->flags & flag)

@@ -39,6 +39,7 @@ struct stream {
 struct stamp {
 	uint64_t number;
 	uint64_t sent_ns;
+	uint64_t previous_sent_ns;	/* so the sink learns when the last packet of a gap was sent */
 };
 
 size_t datagram_bytes(const struct stream *stream);

@@ -17,7 +17,8 @@
 #define LINGER_NS	100000000	/* of silence, for packets still in a shaper's queue */
 
 struct tally {
-	uint64_t *sent_ns;	/* by packet number; 0 until it arrives */
+	uint8_t *arrived;	/* by packet number */
+	uint64_t *sent_ns;
 	uint64_t next[MAX_FLOWS];
 	uint64_t duplicated, reordered, damaged;
 };
@@ -49,13 +50,16 @@ static void check(struct tally *tally, const struct stream *stream, const union 
 		return;
 	}
 	next = &tally->next[stamp.number % stream->flows];
-	if (tally->sent_ns[stamp.number])
+	if (tally->arrived[stamp.number])
 		tally->duplicated++;
 	else if (stamp.number < *next)
 		tally->reordered++;
 	else
 		*next = stamp.number + 1;
+	tally->arrived[stamp.number] = 1;
 	tally->sent_ns[stamp.number] = stamp.sent_ns;
+	if (stamp.number)
+		tally->sent_ns[stamp.number - 1] = stamp.previous_sent_ns;
 }
 
 static int drain(int fd, struct tally *tally, const struct stream *stream)
@@ -73,31 +77,35 @@ static int drain(int fd, struct tally *tally, const struct stream *stream)
 	return received;
 }
 
-/* A gap is a run of lost packets, with the sending times of the packets on either side. */
-static void print_gaps(const uint64_t *sent_ns, uint64_t sent, uint64_t start_ns, uint64_t end_ns)
+/* A gap is a run of lost packets, with when the packet before it and its own last were sent. */
+static void print_gaps(const struct tally *tally, uint64_t sent, uint64_t start_ns, uint64_t end_ns)
 {
+	const uint64_t *sent_ns = tally->sent_ns;
 	const char *separator = "";
 
 	for (uint64_t first = 0, last; first < sent; first = last + 1) {
-		for (last = first; last < sent && !sent_ns[last]; last++)
+		for (last = first; last < sent && !tally->arrived[last]; last++)
 			;
 		if (last == first)
 			continue;
 		printf("%s[%" PRIu64 ",%" PRIu64 ",%" PRIu64 ",%" PRIu64 "]", separator, first,
 		       last - first, first ? sent_ns[first - 1] : start_ns,
-		       last < sent ? sent_ns[last] : end_ns);
+		       last < sent ? sent_ns[last - 1] : end_ns);
 		separator = ",";
 	}
 }
 
 int run_sink(const struct stream *stream)
 {
-	struct tally tally = { .sent_ns = calloc(stream->count, sizeof(uint64_t)) };
+	struct tally tally = {
+		.arrived = calloc(stream->count, 1),
+		.sent_ns = calloc(stream->count, sizeof(uint64_t)),
+	};
 	struct pollfd input = { .fd = 0, .events = POLLIN };
 	int fd = open_sink(&stream->destination);
 	uint64_t sent, refused, start_ns, end_ns;
 
-	require(tally.sent_ns != NULL, "calloc");
+	require(tally.arrived && tally.sent_ns, "calloc");
 	puts("ready");
 	fflush(stdout);
 	while (poll(&input, 1, NAP_NS / 1000000) <= 0)
@@ -114,7 +122,7 @@ int run_sink(const struct stream *stream)
 	       ",\"end_ns\":%" PRIu64 ",\"duplicated\":%" PRIu64 ",\"reordered\":%" PRIu64
 	       ",\"damaged\":%" PRIu64 ",\"gaps\":[",
 	       sent, refused, start_ns, end_ns, tally.duplicated, tally.reordered, tally.damaged);
-	print_gaps(tally.sent_ns, sent, start_ns, end_ns);
+	print_gaps(&tally, sent, start_ns, end_ns);
 	puts("]}");
 	return 0;
 }

@@ -47,14 +47,14 @@ int run_source(const struct stream *stream)
 {
 	union endpoint from[MAX_FLOWS];
 	uint8_t datagram[MAX_DATAGRAM];
-	uint64_t sent = 0, refused = 0, start, now, due, wait = 0;
+	uint64_t sent = 0, refused = 0, start, now, previous, due, wait = 0;
 	int fds[MAX_FLOWS];
 
 	for (uint32_t flow = 0; flow < stream->flows; flow++) {
 		from[flow] = stream->source;
 		fds[flow] = open_flow(&from[flow]);
 	}
-	now = start = now_ns();
+	previous = start = now_ns();
 	while (sent < stream->count && !told_to_stop(wait)) {
 		wait = 0;
 		for (int burst = 0; burst < LARGEST_BURST && sent < stream->count; burst++) {
@@ -67,11 +67,13 @@ int run_source(const struct stream *stream)
 				break;
 			}
 			/* A packet that the kernel refuses keeps its number, and so counts as lost. */
-			build_datagram(datagram, stream, &from[flow], (struct stamp){ sent++, now });
+			build_datagram(datagram, stream, &from[flow],
+				       (struct stamp){ sent++, now, previous });
+			previous = now;
 			refused += sendto(fds[flow], datagram, datagram_bytes(stream), 0,
 					  &stream->destination.any, sizeof(stream->destination)) < 0;
 		}
 	}
-	printf("%" PRIu64 " %" PRIu64 " %" PRIu64 " %" PRIu64 "\n", sent, refused, start, now_ns());
+	printf("%" PRIu64 " %" PRIu64 " %" PRIu64 " %" PRIu64 "\n", sent, refused, start, previous);
 	return 0;
 }
