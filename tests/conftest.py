@@ -1,0 +1,7 @@
+from hypothesis import settings
+
+# The same examples on every run, and no deadline: the machines are noisy.
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, max_examples=200
+)
+settings.load_profile("seeded")

@@ -1,0 +1,268 @@
+"""railguardd as an operator meets it: config, restarts, other programs, and removal."""
+
+import grp
+import json
+import os
+import signal
+import socket
+import subprocess
+import time
+import tomllib
+
+import pytest
+import tomli_w
+
+from railguard.bpf import hooks
+from railguard.bpf.loader import BpfObject
+from railguard.bpf.wire import announcement
+from railguard.bpf.wire.announcement import Announcement
+from railguard.bpf.wire.channel import Channel, Kind
+from railguard.common import sockets
+from railguard.switchsim import namespaces, processes
+from railguard.switchsim.faults import Fault
+from railguard.switchsim.traffic import Stream, StreamSpec
+from support.labs import (
+    QUICK_FAILBACK,
+    SCRIPTS,
+    blamed,
+    carries,
+    make_lab,
+    on_host,
+    rail,
+    scrape,
+    wait_for,
+    wait_for_packets,
+    wait_for_rail,
+)
+
+NOBODY = 65534
+
+
+def configure(lab, host, **changes):
+    path = lab.layout.file(host, "agent.toml")
+    path.write_text(tomli_w.dumps(tomllib.loads(path.read_text()) | changes))
+
+
+def start_agents(lab):
+    for host in lab.topology.host_names:
+        lab.start_agent(host)
+    lab.wait_until_ready()
+
+
+def restart(lab, host, how=signal.SIGKILL):
+    lab.stop(host, how)
+    lab.start_agent(host)
+    lab.wait_for_nodes([host], lambda _: None if answers(lab, host) else "no answer")
+
+
+def answers(lab, host):
+    with socket.socket(socket.AF_UNIX) as sock:
+        return not sock.connect_ex(str(lab.agent(host).path))
+
+
+def settings_of(lab, host):
+    script = """
+        ip route show table all; ip -6 route show table all; ip neighbour show nud permanent
+        ip link; tc filter show dev rail0 egress; tc filter show dev rail0 ingress
+        cat /proc/sys/net/ipv6/conf/rail?/keep_addr_on_down
+    """
+    lines = on_host(lab, host, "sh", "-c", script).stdout.splitlines()
+    return sorted(line for line in lines if "fe80" not in line)
+
+
+def test_a_stopped_agent_is_not_a_dead_link_and_its_host_is_still_reached(lab):
+    since_ns, pid = time.monotonic_ns(), processes.running(lab.layout, "h1")
+    os.kill(pid, signal.SIGSTOP)
+    try:
+        assert carries(lab, seconds=1)
+    finally:
+        os.kill(pid, signal.SIGCONT)
+    assert blamed(lab, since_ns) == set()
+
+    os.kill(pid, signal.SIGSTOP)
+    try:
+        lab.inject(Fault("h1/rail0", "blackhole", direction="rx"))
+        wait_for(lambda: carries(lab), "the sender to move on the switch's word")
+    finally:
+        os.kill(pid, signal.SIGCONT)
+
+
+@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGTERM])
+def test_a_restart_keeps_paths_history_and_journal_and_loses_nothing(how):
+    with make_lab() as lab:
+        lab.inject(Fault("h0/rail0", "blackhole"))
+        wait_for_rail(lab, "h0/rail0", direction="both")
+        state = lab.layout.file("h1", "state/state.json")
+        wait_for(
+            lambda: (
+                not announcement.decode(bytes.fromhex(json.loads(state.read_text())["peers"]["h0"]))
+                .rails[0]
+                .in_use
+            ),
+            "h1 to store the fault",
+        )
+        wait_for(
+            lambda: '"both"' in lab.layout.file("h0", "state/state.json").read_text(),
+            "h0 to store it",
+        )
+        with (
+            Stream(lab, StreamSpec(rate=5000)) as forth,
+            Stream(lab, StreamSpec("h1/rail0", "h0/rail0", rate=5000)) as back,
+        ):
+            for host in ("h0", "h1"):
+                restart(lab, host, how)
+                wait_for_packets(lab, f"{host}/rail1", "rx", 1000)
+            assert (rail(lab, "h0/rail0")["state"], rail(lab, "h0/rail0")["strikes"]) == ("down", 1)
+            lab.clear()
+            lab.wait_until_ready()
+            assert forth.stop().lost == back.stop().lost == 0
+        kinds = [
+            each["event"]
+            for each in lab.agent("h0").events()
+            if each["event"] not in ("verdict", "peer")
+        ]
+        assert kinds == ["start", "failover", "start", "failback"]
+        assert blamed(lab) == {"h0/rail0"}
+
+
+def test_removal_puts_everything_back_and_peers_stop_steering():
+    with make_lab(agents=False) as lab:
+        before = settings_of(lab, "h1")
+        start_agents(lab)
+        assert settings_of(lab, "h1") != before
+        assert "stop it first" in on_host(lab, "h1", "railguardd", "--remove", check=False).stderr
+        lab.stop("h1")
+        on_host(lab, "h1", "railguardd", "--remove")
+        assert settings_of(lab, "h1") == before
+        assert lab.agent("h0").status()["peers"] == []
+        assert carries(lab)
+
+
+def test_the_operators_route_changes_are_followed(lab):
+    def routes():
+        return on_host(lab, "h2", "ip", "route", "show", "198.18.77.0/24").stdout
+
+    on_host(
+        lab, "h2", "ip", "route", "add", "198.18.77.0/24", "via", "198.18.0.9", "initcwnd", "20"
+    )
+    wait_for(lambda: routes().count("mtu 4168 initcwnd 20") == 2, "room and a standby route")
+    on_host(lab, "h2", "ip", "route", "del", "198.18.77.0/24", "via", "198.18.0.9")
+    wait_for(lambda: not routes(), "the standby route to go too")
+
+
+def test_a_repair_that_brings_a_new_switch_is_followed():
+    with make_lab() as lab:
+        lab.inject(Fault("h0/rail0", "down"))
+        wait_for_rail(lab, "h0/rail0", in_use=False)
+        with namespaces.netlink_in(lab.layout.netns("tor0")) as netlink:
+            for name in ("swp0", "swp0r"):
+                netlink.link("set", index=socket.if_nametoindex(name), address="02:00:00:00:00:99")
+        lab.clear()
+        lab.wait_until_ready()
+        assert carries(lab)
+        assert carries(lab, ipv6=True)
+
+
+def test_peers_from_a_list_are_steered_to_and_a_rail_down_at_start_is_found():
+    with make_lab(agents=False) as lab:
+        peers = [
+            {
+                "name": host["name"],
+                "rails": {each["name"]: [each["address"]] for each in host["rails"]},
+            }
+            for host in lab.describe()["hosts"]
+        ]
+        lab.inject(Fault("h0/rail0", "down"))
+        for host in ("h0", "h1"):
+            configure(lab, host, discover=[], peers=peers)
+            restart(lab, host)
+        wait_for(lambda: carries(lab), "traffic to move")
+        assert [peer["name"] for peer in lab.agent("h0").status()["peers"]] == ["h1"]
+
+
+def test_where_xdp_is_taken_tc_stands_in_and_the_other_program_stays():
+    with make_lab(agents=False, mtu=9000) as lab:
+        with BpfObject("injector") as other, namespaces.inside(lab.layout.netns("h1")):
+            hooks.attach_xdp(socket.if_nametoindex("rail1"), other.program("rg_wire_end"))
+        start_agents(lab)
+        status = lab.agent("h1").status()
+        assert [each["receive_hook"] for each in status["rails"]] == ["xdp", "tc"]
+        assert status["warnings"] == [
+            "rail1 receives in tc, because XDP was refused: the XDP program 'rg_wire_end' is attached there"
+        ]
+        lab.inject(Fault("h1/rail0", "blackhole"))
+        wait_for(lambda: carries(lab, payload=4096), "traffic to move")
+        lab.stop("h1")
+        on_host(lab, "h1", "railguardd", "--remove")
+        link = on_host(lab, "h1", "ip", "link", "show", "rail1").stdout
+        assert "rg_wire_end" in link
+        assert "mtu 9000" in link
+
+
+def test_a_start_that_is_refused_changes_nothing():
+    with make_lab(agents=False) as lab:
+        on_host(lab, "h0", "tc", "qdisc", "add", "dev", "rail1", "clsact")
+        on_host(
+            lab,
+            "h0",
+            *["tc", "filter", "add", "dev", "rail1", "egress", "prio", "1", "protocol", "ip", "u32", "match", "u32", "0", "0"],
+        )
+        before = settings_of(lab, "h0")
+        for rails, complaint in (
+            (["rail0", "rail7"], "rail7 is no Ethernet interface of this host, which has"),
+            (["rail0", "rail1"], "rail1: cannot attach to tc egress"),
+        ):
+            configure(lab, "h0", rails=[{"interface": name} for name in rails])
+            result = on_host(lab, "h0", "railguardd", check=False)
+            assert (result.returncode, result.stderr.count("\n")) == (1, 1)
+            assert complaint in result.stderr
+            assert settings_of(lab, "h0") == before
+
+
+def test_forged_and_broken_messages_are_counted_and_move_nothing(lab):
+    forger = Channel("h1", {1: b"x" * 32}, 2**62, os.urandom)
+    farewell = forger.seal(
+        Kind.ANNOUNCEMENT, announcement.encode(Announcement((), leaving=True)), 10**9
+    )
+    with namespaces.inside(lab.layout.netns("h2")), socket.socket(type=socket.SOCK_DGRAM) as sock:
+        for datagram in (farewell, farewell[:20], b""):
+            sockets.send(sock, datagram, "198.18.0.2")
+    wait_for(lambda: scrape(lab, "h0")['messages_total{outcome="malformed"}'] == 2, "the messages")
+    assert scrape(lab, "h0")['messages_total{outcome="forged"}'] == 1
+    assert len(lab.agent("h0").status()["peers"]) == 2
+
+
+def as_user(group_id, action):
+    """Whether a child with no privilege but that group gets through `action`."""
+    if (pid := os.fork()) == 0:
+        try:
+            os.setgroups([])
+            os.setgid(group_id)
+            os.setuid(NOBODY)
+            action()
+            os._exit(0)
+        finally:
+            os._exit(1)
+    return os.waitpid(pid, 0)[1] == 0
+
+
+def test_only_root_and_the_named_group_reach_the_control_socket():
+    with make_lab(QUICK_FAILBACK, agents=False, hosts=1) as lab:
+        operators = grp.getgrnam("adm").gr_gid
+        restart(lab, "h0")
+        assert not as_user(operators, lab.agent("h0").status)
+        configure(lab, "h0", control={"socket": str(lab.agent("h0").path), "group": "adm"})
+        restart(lab, "h0")
+        assert as_user(operators, lab.agent("h0").status)
+        assert not as_user(NOBODY, lab.agent("h0").status)
+
+
+@pytest.mark.parametrize(
+    "command", [["faultctl", "lab", "up"], ["faultctl", "demo"], ["railguardd"]]
+)
+def test_without_root_there_is_one_clear_message(lab, command):
+    environment = os.environ | {"RAILGUARD_CONFIG": str(lab.layout.file("h0", "agent.toml"))}
+    unprivileged = ["setpriv", "--bounding-set=-all", SCRIPTS / command[0], *command[1:]]
+    result = subprocess.run(unprivileged, capture_output=True, text=True, env=environment)
+    assert (result.returncode, result.stderr.count("\n")) == (1, 1)
+    assert "needs root; run it again with sudo" in result.stderr

@@ -1,0 +1,146 @@
+"""Helpers for tests that run whole labs."""
+
+import contextlib
+import itertools
+import json
+import os
+import subprocess
+import sysconfig
+import time
+from http.client import HTTPConnection
+from pathlib import Path
+
+from railguard.switchsim import lifecycle, namespaces
+from railguard.switchsim.enter import command_on_host
+from railguard.switchsim.topology import Topology
+from railguard.switchsim.traffic import Stream, StreamSpec
+
+DOCS = Path(__file__).parents[2] / "docs"
+SCRIPTS = Path(sysconfig.get_path("scripts"))
+QUICK_FAILBACK = {"failback": {"hold": "200ms", "max_hold": "200ms"}}
+
+_numbers = itertools.count()
+
+
+def unique_name(prefix):
+    return f"{prefix}-{os.getpid()}-{next(_numbers)}"
+
+
+def make_lab(settings=QUICK_FAILBACK, agents=True, **topology):
+    return lifecycle.temporary(
+        f"test{next(_numbers)}", Topology(**{"hosts": 2} | topology), agents, settings
+    )
+
+
+def wait_for(condition, what, timeout_s=20):
+    deadline = time.monotonic() + timeout_s
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        time.sleep(0.01)
+    return result
+
+
+def rail(lab, name):
+    host, _, wanted = name.partition("/")
+    return next(each for each in lab.agent(host).status()["rails"] if each["name"] == wanted)
+
+
+def wait_for_rail(lab, name, **expected):
+    def matches():
+        status = rail(lab, name)
+        return status if expected.items() <= status.items() else None
+
+    return wait_for(matches, f"{name} to be {expected}")
+
+
+def verdicts(lab, since_ns=0):
+    """Every host's, with each rail under its full name."""
+    return [
+        event | {"rail": event["rail"] if "/" in event["rail"] else f"{host}/{event['rail']}"}
+        for host in lab.topology.host_names
+        for event in lab.agent(host).events()
+        if event["event"] == "verdict" and event["monotonic_ns"] >= since_ns
+    ]
+
+
+def blamed(lab, since_ns=0):
+    return {event["rail"] for event in verdicts(lab, since_ns) if event["state"] != "healthy"}
+
+
+def dropped(lab, link, direction):
+    return next(each for each in lab.faults() if each["name"] == link)["dropped"][direction]
+
+
+def on_host(lab, host, *command, check=True):
+    result = subprocess.run(
+        command_on_host(lab.layout, host, command), capture_output=True, text=True, timeout=60
+    )
+    assert not (check and result.returncode), result.stderr
+    return result
+
+
+def faultctl(lab_name, *arguments):
+    environment = os.environ | {"FAULTCTL_LAB": lab_name}
+    return subprocess.run(
+        [SCRIPTS / "faultctl", *arguments],
+        capture_output=True,
+        text=True,
+        env=environment,
+        timeout=120,
+    )
+
+
+def carries(lab, seconds=0.3, **spec):
+    """Whether a short stream loses nothing."""
+    with Stream(lab, StreamSpec(rate=2000, duration_ns=int(seconds * 1e9), **spec)) as stream:
+        result = stream.wait()
+    return result.sent > 0 and not result.lost and not result.damaged
+
+
+@contextlib.contextmanager
+def iperf(lab, version=4, rate="200M"):
+    """Runs until the block ends. The dict then holds the client's report."""
+    near, far = (
+        str(lab.topology.rail(name).lower.address(version)) for name in ("h0/rail0", "h1/rail0")
+    )
+    report = {}
+    with contextlib.ExitStack() as cleanup:
+
+        def start(host, *arguments):
+            command = command_on_host(lab.layout, host, ["iperf3", *arguments])
+            child = cleanup.enter_context(
+                subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
+            )
+            cleanup.callback(child.kill)
+            return child
+
+        server = start("h1", "--server", "--one-off", "--bind", far, "--forceflush")
+        server.stdout.readline()
+        client = start(
+            "h0", "--client", far, "--bind", near, "--time", "120", "--bitrate", rate, "--json"
+        )
+        yield report
+        assert client.poll() is None, "the connection broke"
+        client.terminate()
+        report.update(json.JSONDecoder().raw_decode(client.communicate()[0])[0])
+
+
+def wait_for_packets(lab, name, direction, count):
+    """Until the rail has carried that many more."""
+    before = rail(lab, name)[direction]["packets"]
+    wait_for(
+        lambda: rail(lab, name)[direction]["packets"] >= before + count,
+        f"{count} packets in {direction} on {name}",
+    )
+
+
+def scrape(lab, host):
+    with namespaces.inside(lab.layout.netns(host)):
+        connection = HTTPConnection("127.0.0.1", 9793)
+        connection.request("GET", "/metrics")
+    lines = connection.getresponse().read().decode().splitlines()
+    connection.close()
+    return {
+        name.removeprefix("railguard_"): float(value)
+        for name, value in (line.rsplit(" ", 1) for line in lines if line[0] != "#")
+    }

@@ -1,0 +1,127 @@
+import contextlib
+from dataclasses import replace
+from ipaddress import ip_address
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from railguard.bpf.wire import announcement, link, reports
+from railguard.bpf.wire.announcement import Announcement, RailNotice
+from railguard.bpf.wire.bitmap import Bitmap
+from railguard.bpf.wire.codec import NAME, MalformedError
+from railguard.bpf.wire.reports import Report, ReportStore
+from railguard.common.units import MILLISECOND, SECOND
+from railguard.common.verdict import Cause, Direction, State
+from railguard.switchsim.switch.relay import REFRESH_NS, Relay
+
+notices = st.builds(
+    RailNotice,
+    name=st.from_regex(NAME, fullmatch=True),
+    addresses=st.tuples(st.ip_addresses()) | st.tuples(st.ip_addresses(v=4), st.ip_addresses(v=6)),
+    port=st.none() | st.tuples(st.integers(0, 2**32 - 1), st.integers(0, 2047)),
+    in_use=st.booleans(),
+    state=st.sampled_from(State),
+    direction=st.none() | st.sampled_from(Direction),
+    cause=st.none() | st.sampled_from(Cause),
+)
+announcements = st.builds(
+    Announcement,
+    st.lists(notices, max_size=4, unique_by=lambda rail: rail.name).map(tuple),
+    st.booleans(),
+    st.booleans(),
+)
+
+
+def report(switch=1, sequence=1, epoch=1, down=0):
+    return Report(switch, 0, epoch, sequence, 3 * SECOND, Bitmap(64, down=down))
+
+
+@given(announcements)
+def test_an_announcement_survives_the_wire(told):
+    assert announcement.decode(announcement.encode(told)) == told
+
+
+def test_version_1_bodies_keep_their_meaning():
+    rail = RailNotice(
+        "r0", (ip_address("192.0.2.2"),), (7, 3), False, State.DOWN, Direction.TX, Cause.SILENCE
+    )
+    body = bytes.fromhex("01 14 13 02040103 00000007 0003 027230 05 04c0000202")
+    assert announcement.decode(body) == Announcement((rail,))
+    body = bytes.fromhex("1f 00000001 0000 0000000000000001 0000000000000001 00000bb8 04 40040102")
+    assert reports.decode(body) == [report(down=2)]
+
+
+@given(
+    st.sampled_from(
+        [
+            (announcement, "01141302040103000000070003027230 0504c0000202"),
+            (reports, next(reports.encode([report(down=2)])).hex()),
+        ]
+    ),
+    st.dictionaries(st.integers(0, 31), st.integers(0, 255), max_size=3),
+    st.integers(0, 40),
+)
+def test_a_damaged_body_is_read_or_refused(sample, damage, size):
+    codec, text = sample
+    body = bytes(damage.get(at, byte) for at, byte in enumerate(bytes.fromhex(text)))[:size]
+    with contextlib.suppress(MalformedError):
+        assert isinstance(codec.decode(body), Announcement | list)
+
+
+def test_a_name_that_could_drive_a_terminal_is_refused():
+    rail = RailNotice("\x1b[2J", (ip_address("192.0.2.2"),))
+    with pytest.raises(MalformedError):
+        announcement.decode(announcement.encode(Announcement((rail,))))
+
+
+@given(st.binary(max_size=120))
+def test_noise_is_no_echo(data):
+    assert link.parse_echo(data) is None
+
+
+def test_many_reports_are_split_into_datagrams_that_fit():
+    many = [report(switch, down=switch) for switch in range(500)]
+    bodies = list(reports.encode(many))
+    assert max(map(len, bodies)) <= reports.MAX_BODY_BYTES
+    assert [each for body in bodies for each in reports.decode(body)] == many
+
+
+@given(
+    st.permutations(
+        [report(epoch=epoch, sequence=n, down=epoch * 8 + n) for epoch in (1, 2) for n in (1, 2, 3)]
+    )
+)
+def test_the_newest_report_wins_in_any_order(arrivals):
+    store = ReportStore()
+    for each in arrivals * 2:
+        store.offer(0, each)
+    assert store.reports[1] == report(epoch=2, sequence=3, down=19)
+
+
+def test_neither_a_copy_nor_a_relay_prolongs_a_report():
+    store = ReportStore()
+    store.offer(0, report())
+    store.offer(2 * SECOND, report())
+    assert store.for_relay(2 * SECOND) == [replace(report(), lifetime_ns=SECOND)]
+    assert store.expire(3 * SECOND) == [report()]
+
+
+def test_a_spine_relays_a_change_at_once_and_merges_refreshes():
+    spine = Relay(1000, 2, 1, above=[], below=["tor0", "tor1"])
+    spine.on_reports(0, [report(0), report(1)])
+    spine.on_due(0)
+    assert spine.on_reports(MILLISECOND, [report(0, 2), report(1, 2)]) == []
+    assert spine.due_ns == REFRESH_NS
+    changed = report(1, 3, down=4)
+    assert spine.on_reports(2 * MILLISECOND, [changed]) == [([changed], ["tor0", "tor1"])]
+    merged = spine.on_due(REFRESH_NS)[-1]
+    assert [(each.switch, each.sequence) for each in merged.reports] == [(0, 2), (1, 3)]
+
+
+def test_a_tor_sends_only_its_own_report_upward():
+    tor = Relay(0, 0, 1, above=["spine"], below=["host"])
+    tor.on_bitmap(0, Bitmap(4))
+    tor.on_reports(0, [report(1), report(0, 99)])
+    sent = {send.addresses[0]: [each.switch for each in send.reports] for send in tor.on_due(0)}
+    assert sent == {"spine": [0], "host": [0, 1]}
