@@ -26,6 +26,7 @@ _EVERY_NODE = {"ipv6/conf/all/accept_dad": 0, "ipv6/conf/default/accept_dad": 0}
 _HOST = {
     "ipv4/ip_forward": 0,
     "ipv4/conf/all/rp_filter": 1,  # strict, as the most demanding users have it
+    "ipv4/conf/default/rp_filter": 1,
     "ipv4/conf/all/arp_ignore": 1,
     "ipv4/conf/all/arp_announce": 2,
 }

@@ -14,12 +14,17 @@ from pathlib import Path
 
 from pyroute2 import IPRoute
 
+from railguard.agent.host import sysctls
 from railguard.agent.host.ledger import Ledger
 from railguard.agent.host.nics import Nic
 from railguard.agent.host.resolve import resolve
 from railguard.agent.host.routes import PROTOCOL, Route, room, standbys, with_room
 from railguard.agent.host.tables import Tables
 from railguard.bpf.wire.link import family_of
+
+# Held for a gateway that has never answered on a dead rail. With no neighbour entry at all,
+# packets would wait for one and never reach the program that steers them.
+PLACEHOLDER = "020000000000"
 
 
 class Plumbing:
@@ -50,7 +55,8 @@ class Plumbing:
         for slot, nic in enumerate(self.nics):
             for family in map(family_of, nic.addresses):
                 route = self._gateways.get((nic.name, family))
-                if route and (mac := self._ledger.neighbours.get(_neighbour(route))):
+                mac = self._ledger.neighbours.get(_neighbour(route)) if route else None
+                if mac and mac != PLACEHOLDER:
                     yield slot, family, bytes.fromhex(mac)
 
     def problems(self) -> list[str]:
@@ -79,10 +85,17 @@ class Plumbing:
             held = tables.held_neighbours()  # read second: see _adopt
             self._adopt(present, held)
             self._note_neighbours(held, doubted)
-            self._note_sysctls()
+            originals, keys = self._ledger.sysctls, {route.key for route in present}
+            routeless = {route.interface for route in self._routes if route.key not in keys}
+            wanted = sysctls.wanted(self.nics, routeless, originals)
+            sysctls.write({path: old for path, old in originals.items() if path not in wanted})
+            self._ledger.sysctls = {
+                path: originals.get(path) or sysctls.read(path) for path in wanted
+            }
             if self._ledger != self._saved:
                 self._ledger.save(self._path)
                 self._saved = copy.deepcopy(self._ledger)
+            sysctls.write(wanted)
             self._apply(tables, present, held)
 
     def recheck_gateways(self, doubted: Collection[int]) -> None:
@@ -122,22 +135,18 @@ class Plumbing:
         self._ask_gateways(doubted)
 
     def _ask_gateways(self, doubted: Collection[int]) -> None:
+        known = self._ledger.neighbours
         for slot, nic in enumerate(self.nics):
             own = {family_of(address): address for address in nic.addresses}
             routes = {_neighbour(each): each for each in self._routes if each.interface == nic.name}
             for name, route in routes.items():
-                if name in self._ledger.theirs or (
-                    name in self._ledger.neighbours and slot not in doubted
-                ):
+                settled = known.get(name, PLACEHOLDER) != PLACEHOLDER and slot not in doubted
+                if settled or name in self._ledger.theirs:
                     continue
                 if mac := resolve(nic, own[route.family], ip_address(route.gateway)):
-                    self._ledger.neighbours[name] = mac.hex()
-
-    def _note_sysctls(self) -> None:
-        for name, family in self._families:
-            path = f"/proc/sys/net/ipv6/conf/{name}/keep_addr_on_down"
-            if family and path not in self._ledger.sysctls:
-                self._ledger.sysctls[path] = Path(path).read_text().strip()
+                    known[name] = mac.hex()
+                elif slot in doubted:
+                    known.setdefault(name, PLACEHOLDER)
 
     def _apply(
         self, tables: Tables, present: list[Route], held: dict[tuple[str, str], bytes]
@@ -167,9 +176,6 @@ class Plumbing:
         self._keep_addresses(tables, keep=True)
 
     def _keep_addresses(self, tables: Tables, keep: bool) -> None:
-        for path, original in self._ledger.sysctls.items():
-            with contextlib.suppress(FileNotFoundError):
-                Path(path).write_text("1" if keep else original)
         for nic in self.nics:
             for address in nic.addresses:
                 if address.version == 6:
@@ -194,6 +200,7 @@ class Plumbing:
                 if name in self._ledger.neighbours and name not in self._ledger.theirs:
                     tables.release(interface, address)
             self._keep_addresses(tables, keep=False)
+        sysctls.write(self._ledger.sysctls)
         self._path.unlink()
         self._saved, self._ledger = Ledger(), Ledger()
 

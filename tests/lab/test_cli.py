@@ -130,7 +130,7 @@ def test_following_events_shows_a_timed_fault_come_and_go_at_a_peer(lab):
 @pytest.mark.parametrize(
     ("arguments", "advice"),
     [
-        ("inject h9/rail0 down", "this lab has h0 to h2"),
+        ("inject h9/rail0 down", "This lab has h0 to h2"),
         ("inject h0/rail5 down", "use h0/rail0 to h0/rail1"),
         ("inject h0 down", "use h0/rail0 to h0/rail1"),
         ("inject tor0/spine7 down", "spine0 to spine1"),

@@ -178,6 +178,9 @@ def test_peers_from_a_list_are_steered_to_and_a_rail_down_at_start_is_found():
             restart(lab, host)
         wait_for(lambda: carries(lab), "traffic to move")
         assert [peer["name"] for peer in lab.agent("h0").status()["peers"]] == ["h1"]
+        lab.clear()
+        lab.wait_until_ready()
+        assert carries(lab)
 
 
 def test_where_xdp_is_taken_tc_stands_in_and_the_other_program_stays():
@@ -205,7 +208,23 @@ def test_a_start_that_is_refused_changes_nothing():
         on_host(
             lab,
             "h0",
-            *["tc", "filter", "add", "dev", "rail1", "egress", "prio", "1", "protocol", "ip", "u32", "match", "u32", "0", "0"],
+            *[
+                "tc",
+                "filter",
+                "add",
+                "dev",
+                "rail1",
+                "egress",
+                "prio",
+                "1",
+                "protocol",
+                "ip",
+                "u32",
+                "match",
+                "u32",
+                "0",
+                "0",
+            ],
         )
         before = settings_of(lab, "h0")
         for rails, complaint in (

@@ -99,6 +99,7 @@ def test_tcp_and_full_size_roce_survive_a_cut_and_a_nic_set_down(mtu, version, p
         assert rail(lab, "h0/rail1")["tx"]["packets"] - moved < 1000
         result = stream.stop()
         assert blamed(lab) == {"h0/rail0", "h1/rail0"}
+        assert on_host(lab, "h1", "cat", "/proc/sys/net/ipv4/conf/rail0/rp_filter").stdout != "2\n"
     assert report["end"]["sum_sent"]["bytes"] > 100e6
     assert result.lost > 0 == result.damaged
     assert all(any(gap.last_ns in span for span in unsettled) for gap in result.gaps)

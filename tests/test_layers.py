@@ -1,0 +1,48 @@
+"""Imports point one way, and the core does no I/O."""
+
+import ast
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+
+
+def imports_of(folder):
+    for path in (ROOT / folder).rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Import):
+                yield from (alias.name for alias in node.names)
+            elif isinstance(node, ast.ImportFrom):
+                yield node.module
+
+
+@pytest.mark.parametrize(
+    ("folder", "allowed"),
+    [("common", ""), ("bpf", "common"), ("agent", "common bpf"), ("switchsim", "common bpf agent")],
+)
+def test_a_layer_imports_only_those_below_it(folder, allowed):
+    used = {name.split(".")[1] for name in imports_of(folder) if name.startswith("railguard.")}
+    assert used - {folder} == set(allowed.split())
+
+
+@pytest.mark.parametrize("folder", ["agent/core", "bpf/wire"])
+def test_the_core_has_no_clock_socket_or_file(folder):
+    assert not set(imports_of(folder)) & {
+        "time",
+        "datetime",
+        "socket",
+        "os",
+        "pathlib",
+        "threading",
+        "random",
+    }
+
+
+def test_the_daemon_loads_neither_the_lab_nor_scapy():
+    script = "import sys, railguard.cli.daemon; print(*sys.modules)"
+    loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
+    assert "railguard.agent.daemon" in loaded
+    assert not loaded & {"railguard.switchsim", "scapy", "rich", "torch"}
