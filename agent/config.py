@@ -53,7 +53,7 @@ def read_config(path: Path) -> Config:
     )
     top.integer("version", VERSION, VERSION, VERSION)
     control = top.table("control").allow("socket", "group")
-    metrics = top.table("metrics").allow("listen").parsed("listen", _listen, ("127.0.0.1", 9793))
+    metrics = top.table("metrics").allow("listen").parsed("listen", _listen, ("127.0.0.1", 14793))
     name = top.parsed("name", parse_name, socket.gethostname().partition(".")[0])
     return Config(
         name=name,
@@ -219,5 +219,5 @@ def _listen(text: str) -> tuple[str, int]:
         return str(ip_address(host.removeprefix("[").removesuffix("]"))), int(port)
     except ValueError:
         raise ValueError(
-            f'{text!r} is not "off" or an address and port, like 0.0.0.0:9793'
+            f'{text!r} is not "off" or an address and port, like 0.0.0.0:14793'
         ) from None

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from ipaddress import IPv4Address, IPv6Address
 from typing import Any
 
-PORT = 4793
+PORT = 14792
 TRAFFIC_CLASS = 48 << 2  # DSCP CS6, network control
 
 CONTROL_PRIORITY = 7  # TC_PRIO_CONTROL

@@ -15,7 +15,7 @@ from railguard.switchsim.enter import command_on_host
 from railguard.switchsim.faults import Fault
 from railguard.switchsim.layout import Layout
 
-METRICS_PORT = 9793
+METRICS_PORT = 14793
 READY_TIMEOUT_S = 60.0
 READY_TIMEOUT_PER_NODE_S = 5.0
 

@@ -14,7 +14,7 @@
 #define RG_SHARDS	16
 
 #define RG_ROCE_PORT	4791
-#define RG_STEER_PORT	4792
+#define RG_STEER_PORT	14791
 #define RG_ETH_P_LINK	0x88b5	/* IEEE 802 local experimental EtherType 1 */
 #define RG_WIRE_VERSION	1
 

@@ -67,7 +67,7 @@ def test_one_list_of_peers_serves_every_host(read):
         ('discover = ["192.0.2.0/24"]', "no prefix length"),
         ('discover = "192.0.2.1"', "expected a list"),
         ('control.group = "no-such-group"', "create it with groupadd"),
-        ('metrics.listen = "9793"', "like 0.0.0.0:9793"),
+        ('metrics.listen = "14793"', "like 0.0.0.0:14793"),
         ("journal.events = true", "expected a whole number"),
         ('detection.retry = "300"', "like 200ms"),
         ('detection.idle_probe = "1s"', "detection.idle_probe: is out of range; use 1ms to 15ms"),

@@ -35,7 +35,7 @@ def test_a_steered_packet_travels_untouched_and_is_handed_back(
     outer, names = ip_of(wrapped), ADDRESSES[version]
     assert verdict == TC_REDIRECT
     assert wrapped[:12] == GATEWAY_MACS[1] + OWN_MACS[1]
-    assert (outer.src, outer.dst, outer[UDP].dport) == (names["own1"], names["peer1"], 4792)
+    assert (outer.src, outer.dst, outer[UDP].dport) == (names["own1"], names["peer1"], 14791)
     assert (outer.tos if version == 4 else outer.tc) == 0x6A
     assert wrapped[14 + STEER_OVERHEAD[version == 6] :] == inner
     assert outer[UDP].len == 12 + len(inner)

@@ -136,7 +136,7 @@ def wait_for_packets(lab, name, direction, count):
 
 def scrape(lab, host):
     with namespaces.inside(lab.layout.netns(host)):
-        connection = HTTPConnection("127.0.0.1", 9793)
+        connection = HTTPConnection("127.0.0.1", 14793)
         connection.request("GET", "/metrics")
     lines = connection.getresponse().read().decode().splitlines()
     connection.close()
