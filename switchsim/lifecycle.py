@@ -125,7 +125,7 @@ def _make(layout: Layout, topology: Topology, settings: Mapping[str, Any]) -> No
         for node in topology.nodes:
             (layout.folder / node).mkdir()  # this is how `down` knows that the namespace is ours
             with _uninterrupted():
-                netns.create(layout.netns(node))
+                namespaces.create(layout.netns(node))
         builder.build(layout, topology)
     except (NetlinkError, OSError) as error:
         raise UnsupportedHostError(

@@ -3,10 +3,12 @@
 import contextlib
 import ctypes
 import os
+import threading
 from collections.abc import Iterator
 from pathlib import Path
 
 from pyroute2 import IPRoute
+from pyroute2.netns import attach
 
 NETNS_DIR = Path("/run/netns")
 
@@ -30,14 +32,27 @@ def switch_to(path: Path) -> None:
 
 
 @contextlib.contextmanager
-def inside(netns: str) -> Iterator[None]:
-    """Moves the calling thread. Sockets and children made meanwhile stay in the namespace."""
+def _returning_home() -> Iterator[None]:
     with Path("/proc/thread-self/ns/net").open("rb") as home:
         try:
-            switch_to(NETNS_DIR / netns)
             yield
         finally:
             _check(_libc.setns(home.fileno(), _CLONE_NEWNET))
+
+
+def create(netns: str) -> None:
+    """pyroute2's own forks a child, and gives up on it sooner than a busy machine may run it."""
+    with _returning_home():
+        _check(_libc.unshare(_CLONE_NEWNET))
+        attach(netns, threading.get_native_id())
+
+
+@contextlib.contextmanager
+def inside(netns: str) -> Iterator[None]:
+    """Moves the calling thread. Sockets and children made meanwhile stay in the namespace."""
+    with _returning_home():
+        switch_to(NETNS_DIR / netns)
+        yield
 
 
 @contextlib.contextmanager

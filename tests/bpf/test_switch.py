@@ -26,7 +26,7 @@ MAC = b"\x02host\x00"
 def link_zero():
     """A namespace with an interface at the first link's index, for test runs to arrive on."""
     name = unique_name("rg-port")
-    netns.create(name)
+    namespaces.create(name)
     try:
         with namespaces.netlink_in(name) as netlink:
             netlink.link("add", ifname="port", index=FIRST_LINK_IFINDEX, kind="veth", peer="far")
