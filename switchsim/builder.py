@@ -178,7 +178,7 @@ def _one_queue_a_cpu(ifname: str) -> None:
         for queue in range(_queues()):
             cpus = sum(1 << cpu for cpu in range(queue, os.cpu_count() or 1, _queues()))
             path = sysfs / f"class/net/{ifname}/queues/tx-{queue}/xps_cpus"
-            if path.exists():
+            if _queues() > 1 and path.exists():
                 path.write_text(cpus.to_bytes(-(-cpus.bit_length() // 32) * 4, "big").hex(",", 4))
 
 
