@@ -65,7 +65,7 @@ class Daemon:
         self._serve_metrics()
         with contextlib.closing(self._open_control()) as control:
             self._scribe.note({"event": "start", "release": RELEASE, "mode": self._mode})
-            self._loop.perform(self._core.start(time.monotonic_ns()))
+            self._loop.prepare()
             self._take_over()
             self._scribe.save()  # the new epoch, before any message bears it
             self._start_helpers()

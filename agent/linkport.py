@@ -20,6 +20,7 @@ _ETHERNET_HEADER = 14
 class LinkPort:
     def __init__(self, nic: Nic) -> None:
         self.rejected = 0  # frames that were no echo of a probe of ours
+        self.sent_ns = 0
         self._nic = nic
         # Probes pass the qdisc by, so that no queue of data can make a live link look dead.
         self.socket = _packet_socket(nic, link.ETHERTYPE)
@@ -41,6 +42,8 @@ class LinkPort:
                 self.socket.send(frame)
         except OSError:
             return not self._data_still_leaves()
+        finally:
+            self.sent_ns = time.monotonic_ns()
         self._sent_packets = None
         return True
 
@@ -51,7 +54,7 @@ class LinkPort:
         return before is not None and self._sent_packets != before
 
     def send_tests(self, tests: SendTests) -> None:
-        size = min(max(tests.size, link.SHORTEST_FRAME), self._nic.mtu + _ETHERNET_HEADER)
+        size = min(tests.size, self._nic.mtu + _ETHERNET_HEADER)
         frame = link.frame(self._nic.mac, link.FrameType.TEST, size)
         with contextlib.suppress(OSError):  # probation then takes longer, as it should
             for _ in range(tests.frames):

@@ -43,7 +43,7 @@ class Loop:
         self._doorbell = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
         self._readers: dict[int, Callable[[], None]] = {
             self._doorbell: self._read_inbox,
-            self._links.socket.fileno(): self._read_links,
+            self._links.socket.fileno(): functools.partial(self._read_links, self._handle),
         }
         for slot, port in enumerate(self.ports):
             self._readers[port.socket.fileno()] = functools.partial(self._read_echoes, slot)
@@ -55,33 +55,43 @@ class Loop:
         self._inbox.append(item)
         os.eventfd_write(self._doorbell, 1)
 
+    def prepare(self) -> None:
+        """Fills the maps from what the last run left. Nothing is sent until `run`."""
+        self._perform(self._core.start(time.monotonic_ns()))
+        self._read_links(self.post)
+
     def run(self, stop: socket.socket) -> None:
         core, stop_fd = self._core, stop.fileno()
-        probers = [rail.prober for rail in core.rails]
+        slots = range(len(core.rails))
         watched = [*self._readers, stop_fd]
         while True:
-            due_ns = min(core.due_ns, *[prober.due_ns for prober in probers])
+            wait_ns = min(core.due_ns, *map(self._probe_due_ns, slots)) - time.monotonic_ns()
             # select(), because epoll and poll cannot wait for less than a millisecond.
-            ready, _, _ = select.select(
-                watched, [], [], max(due_ns - time.monotonic_ns(), 0) / SECOND
-            )
+            ready, _, _ = select.select(watched, [], [], max(wait_ns, 0) / SECOND)
             if stop_fd in ready:
                 return
             for descriptor in ready:
                 self._readers[descriptor]()
             now_ns = time.monotonic_ns()
-            for slot, prober in enumerate(probers):
-                if prober.due_ns <= now_ns and prober.waiting:
+            for slot in slots:
+                if core.rails[slot].prober.waiting and self._probe_due_ns(slot) <= now_ns:
                     self._read_echoes(slot)  # one may have come while we were not running
-                if prober.due_ns <= now_ns:
+                if self._probe_due_ns(slot) <= now_ns:
                     self._handle(seen.ProbeDue(slot, self._datapath.counts(slot)))
             if core.due_ns <= now_ns:
                 self._handle(seen.Tick())
 
-    def _handle(self, evidence: seen.Evidence) -> None:
-        self.perform(self._core.handle(time.monotonic_ns(), evidence))
+    def _probe_due_ns(self, slot: int) -> int:
+        """An echo's time runs from when its probe left, which may be later than the core thinks."""
+        prober = self._core.rails[slot].prober
+        if not prober.waiting:
+            return prober.due_ns
+        return max(prober.due_ns, self.ports[slot].sent_ns + self._core.settings.retry_ns)
 
-    def perform(self, actions: list[do.Action]) -> None:
+    def _handle(self, evidence: seen.Evidence) -> None:
+        self._perform(self._core.handle(time.monotonic_ns(), evidence))
+
+    def _perform(self, actions: list[do.Action]) -> None:
         for action in actions:
             match action:
                 case do.SendProbes(slot):
@@ -113,12 +123,12 @@ class Loop:
         for evidence in self._messenger.receive(sock):
             self._handle(evidence)
 
-    def _read_links(self) -> None:
+    def _read_links(self, deliver: Callable[[seen.Evidence], None]) -> None:
         for ifindex, enabled, carrier in self._links.read():
             if (slot := self._slots.get(ifindex)) is not None:
                 self._enabled[slot] = enabled
                 self._choose_handbacks()
-                self._handle(seen.CarrierChanged(slot, enabled, carrier))
+                deliver(seen.CarrierChanged(slot, enabled, carrier))
 
     def _choose_handbacks(self) -> None:
         """A NIC that is set down takes no packets. Its first standby route's NIC stands in."""

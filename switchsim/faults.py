@@ -57,6 +57,14 @@ class Fault:
             raise UsageError(f"a link cannot flap every {self.value}; use 10ms or more")
         effect([Active(self, 0)], 0)  # parses the value
 
+    def check_rate(self, link_mbit: int | None) -> None:
+        if (
+            self.kind == Kind.RATE
+            and link_mbit
+            and units.parse_rate_mbit(self.value or "") > link_mbit
+        ):
+            raise UsageError(f"this lab's links run at {link_mbit}mbit; use that or less")
+
     def __str__(self) -> str:
         words = [self.kind, self.value]
         words += [f"in bursts of {self.burst}" if self.burst > 1 else None]

@@ -45,6 +45,7 @@ class Injector:
             case {"command": "inject", "fault": dict(fields)}:
                 fault = Fault(**fields)
                 links = self._topology.resolve(fault.target)
+                fault.check_rate(self._topology.rate_mbit)
                 for link in links:
                     others = [
                         old for old in self._active.get(link, []) if not _replaces(fault, old.fault)

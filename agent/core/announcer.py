@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from itertools import islice, product
 
 from railguard.agent.core.actions import Address
 from railguard.agent.core.paths import RailSet, pairs
@@ -18,6 +18,7 @@ BATCH = 32  # probes get a turn between batches
 BATCH_GAP_NS = MILLISECOND // 4
 
 Destination = tuple[int, Address]
+Pair = tuple[int, int]
 
 
 class Announcer:
@@ -69,9 +70,24 @@ class Announcer:
                 yield rails[self._turn % len(rails)], seed
 
     def ways_to(self, peer: Peer, own: RailSet, copies: int) -> list[Destination]:
-        """Rounds take turns over the rails, so no one bad path silences us."""
+        """Rounds take turns over the rails, so no one bad path silences us.
+
+        The rails that we take to be shared may be the very ones that the peer has just lost, and
+        its news cannot reach us either. So where they are few, one copy goes another way.
+        """
+        if not peer.announcement.rails:
+            return []
+        shared = pairs(own, peer.rails)
+        chosen = self._in_turn(shared, copies)
+        if len(shared) == 1 or not peer.heard:
+            every = product(own.in_use, range(len(peer.announcement.rails)))
+            chosen += self._in_turn([pair for pair in every if pair not in shared], 1)
         ways = []
-        for rail, theirs in pairs(own, peer.rails) if peer.announcement.rails else ():
+        for rail, theirs in chosen:
             addresses = peer.announcement.rails[theirs].addresses
             ways += [(rail, to) for to in addresses if to.version in self._versions[rail]][:1]
-        return [ways[(self._turn + copy) % len(ways)] for copy in range(min(copies, len(ways)))]
+        return ways
+
+    def _in_turn(self, options: Sequence[Pair], count: int) -> list[Pair]:
+        size = len(options)
+        return [options[(self._turn + step) % size] for step in range(min(count, size))]

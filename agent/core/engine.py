@@ -14,7 +14,7 @@ from railguard.agent.core.actions import (
 )
 from railguard.agent.core.announcer import Announcer, Destination
 from railguard.agent.core.health import History
-from railguard.agent.core.paths import PathTable, RailSet, best, rank
+from railguard.agent.core.paths import PathTable, RailSet, best
 from railguard.agent.core.peers import Peers
 from railguard.agent.core.rail import Rail
 from railguard.agent.core.settings import RailSettings, Settings, Source
@@ -170,12 +170,14 @@ class Core:
 
     def _judge(self, now_ns: int, rail: Rail) -> list[Action]:
         """Paths change first, peers hear next, and the journal comes last."""
-        before, rank_before = rail.health.history, rank(rail.health)
+        before = rail.health.history
         rail.judge(now_ns, self.switches.finding(rail.port))
         after = rail.health.history
-        if after == before and rank(rail.health) == rank_before:
+        if after == before and rail.health.in_service:
             return []
         was, self.own = self.own, self._choose_rails()
+        if after == before and self.own == was:
+            return []
         actions = self._paths.set_own(self.own) if self.own != was else []
         actions += self._tell(now_ns)
         if after.verdict is not before.verdict:
@@ -188,7 +190,7 @@ class Core:
 
     def _choose_rails(self) -> RailSet:
         names = tuple(rail.name for rail in self.rails)
-        return RailSet(names, best([rank(rail.health) for rail in self.rails]))
+        return RailSet(names, best([rail.rank for rail in self.rails]))
 
     def _describe(self) -> Announcement:
         notices = tuple(

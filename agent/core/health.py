@@ -11,11 +11,12 @@ limit, and time in service forgives them one by one.
 from typing import NamedTuple
 
 from railguard.agent.core.settings import Settings
-from railguard.common.units import MILLISECOND
+from railguard.common.units import MILLISECOND, SECOND
 from railguard.common.verdict import Cause, Direction, State, Verdict
 
 FLAPPING_RELAPSES = 3
 MAX_STRIKES = 16
+STEADY_NS = SECOND
 # Sources notice a repair at different times. What the slowest still says is not news.
 REVISION_NS = 250 * MILLISECOND
 
@@ -37,6 +38,7 @@ class Health:
         self.verdict = history.verdict if history.verdict.state.is_fault else UNTESTED
         self.relapses = history.relapses
         self.probation_since_ns: int | None = None
+        self.steady = False  # on probation for a while, and not one to relapse
         self._strikes = history.strikes
         self._changed_ns = history.changed_ns
         self._tested = False
@@ -76,7 +78,7 @@ class Health:
 
     def _still_faulty(self, now_ns: int, finding: Verdict) -> None:
         if self.probation_since_ns is not None:
-            self.probation_since_ns, self._tested = None, False
+            self.probation_since_ns, self._tested, self.steady = None, False, False
             self.relapses += 1
             if self.relapses == FLAPPING_RELAPSES:
                 self._strikes = min(self._strikes + 1, MAX_STRIKES)
@@ -91,8 +93,11 @@ class Health:
         self._tested |= tested
         if self.probation_since_ns is None:
             self.probation_since_ns = now_ns
-        if self._tested and now_ns - self.probation_since_ns >= self.hold_ns:
-            self.verdict, self.probation_since_ns, self._changed_ns = finding, None, now_ns
+        served_ns = now_ns - self.probation_since_ns
+        self.steady = served_ns >= STEADY_NS and not self.relapses
+        if self._tested and served_ns >= self.hold_ns:
+            self.verdict, self._changed_ns = finding, now_ns
+            self.probation_since_ns, self.steady = None, False
 
 
 def _says_more(finding: Verdict, verdict: Verdict) -> bool:

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from railguard.agent.core.actions import Action, SetPeerRow, SetRow
-from railguard.agent.core.health import Health
-from railguard.common.verdict import State
 
 DIRECT_ROW = 0
+
+Rank = TypeVar("Rank", int, tuple[int, int])
 
 
 class RailSet(NamedTuple):
@@ -22,19 +22,10 @@ class RailSet(NamedTuple):
         return (1 << len(self.names)) - 1 - sum(1 << rail for rail in self.in_use)
 
 
-def best(ranks: Sequence[int]) -> tuple[int, ...]:
+def best(ranks: Sequence[Rank]) -> tuple[int, ...]:
     """The places of the lowest rank. Never empty, so the last rail is never left."""
-    lowest = min(ranks, default=0)
+    lowest = min(ranks)
     return tuple(place for place, rank in enumerate(ranks) if rank == lowest)
-
-
-def rank(health: Health) -> int:
-    """With no rail in service, one on probation beats a lossy one, which beats a dead one."""
-    if health.in_service:
-        return 0
-    if health.probation_since_ns is not None:
-        return 1
-    return 2 if health.verdict.state == State.DEGRADED else 3
 
 
 def pairs(own: RailSet, peer: RailSet) -> tuple[tuple[int, int], ...]:

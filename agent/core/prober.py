@@ -74,11 +74,6 @@ class Prober:
         interval_ns = self._settings.busy_probe_ns if busy else self._settings.idle_probe_ns
         self.due_ns = _next_multiple(self._sent_ns, interval_ns)
 
-    def start_over(self) -> None:
-        """Assume nothing of the switch until it is next heard."""
-        self.dead = self.expects_echo = False
-        self.answered = self._missed_rounds = 0
-
     def _miss(self) -> None:
         self.missed_total += 1
         self._missed_rounds += 1
@@ -96,7 +91,7 @@ class Prober:
         if received + counts.heartbeats != self._arrivals:
             self._arrivals = received + counts.heartbeats
             self._heard_in_round, self._heard_ns = self.sequence, now_ns
-            self.expects_echo = True
+            self.expects_echo |= counts.heartbeats > 0  # anyone can send a marked packet
         elif self.dead and now_ns - self._heard_ns >= DEAF_AFTER_NS:
             self._heard_in_round, self.still_hears = 0, False
 

@@ -1,5 +1,6 @@
 """One of our own rails: its sources of evidence, and their fusion into one finding."""
 
+import math
 from dataclasses import replace
 
 from railguard.agent.core.actions import Action, SampleNic, SendProbes, SendTests
@@ -11,7 +12,7 @@ from railguard.agent.core.prober import Prober
 from railguard.agent.core.settings import RailSettings, Settings, Source
 from railguard.agent.core.switches import HEALTHY, Port
 from railguard.bpf.structs import RX, TX
-from railguard.bpf.wire.link import Counts
+from railguard.bpf.wire.link import SHORTEST_FRAME, Counts
 from railguard.common.units import MBIT, SECOND, format_share
 from railguard.common.verdict import Cause, Direction, State, Verdict
 
@@ -23,6 +24,7 @@ CRC_RECENT_NS = SECOND
 TEST_FRAMES_PER_SECOND = 4000
 TEST_SHARE_OF_LINK = 0.05
 MAX_TEST_BURST = 16
+ASSUMED_SPEED_MBIT = 1000
 
 
 class Rail:
@@ -51,6 +53,7 @@ class Rail:
         self._degraded = [LossTest(suspect, degraded, budget, DEGRADED_EVENTS) for _ in (TX, RX)]
         self._suspect = [LossTest(suspect / 10, suspect, budget, SUSPECT_EVENTS) for _ in (TX, RX)]
         self._loss_ns = [0, 0]
+        self._loss_share = settings.degraded_loss
         self._crc_errors: int | None = None
         self._crc_until_ns = 0
         self._tests_sent_ns = 0
@@ -62,6 +65,18 @@ class Rail:
     @property
     def has_alarm(self) -> bool:
         return any(test.alarm for test in self._degraded + self._suspect)
+
+    @property
+    def rank(self) -> tuple[int, int]:
+        """Lower is better. It decides between rails when none is in service."""
+        health = self.health
+        if health.in_service:
+            return 0, 0
+        if health.steady:
+            return 1, 0
+        if health.verdict.state == State.DEGRADED:
+            return 2, round(math.log10(self._loss_share))
+        return (3, 0) if health.probation_since_ns is not None else (4, 0)
 
     def on_due(self, now_ns: int, counts: Counts) -> list[Action]:
         prober = self.prober
@@ -81,12 +96,11 @@ class Rail:
 
     def _tests(self, now_ns: int) -> SendTests:
         """Frames as large as the link can spare, since bit errors favour large frames."""
-        due = (now_ns * TEST_FRAMES_PER_SECOND // SECOND) - (
-            self._tests_sent_ns * TEST_FRAMES_PER_SECOND // SECOND
-        )
+        link_bytes = (self.speed_mbit or ASSUMED_SPEED_MBIT) * MBIT // 8
+        rate = min(TEST_FRAMES_PER_SECOND, link_bytes // 2 // SHORTEST_FRAME)
+        due = now_ns * rate // SECOND - self._tests_sent_ns * rate // SECOND
         self._tests_sent_ns = now_ns
-        spare_bytes = (self.speed_mbit or 0) * MBIT / 8 * TEST_SHARE_OF_LINK
-        size = int(spare_bytes / TEST_FRAMES_PER_SECOND)
+        size = max(int(link_bytes * TEST_SHARE_OF_LINK / rate), SHORTEST_FRAME)
         return SendTests(self.slot, min(due, MAX_TEST_BURST), size)
 
     def on_echo(self, now_ns: int, arrival: EchoArrived) -> list[Action]:
@@ -103,9 +117,16 @@ class Rail:
                 self._loss_ns[direction] = now_ns
             if degraded.alarm:
                 suspect.acquit()
+                self._estimate_loss()
                 if degraded.clean_packets >= self._settings.probation_packets:
                     degraded.acquit()
         return [SampleNic(self.slot)] if self.audit.wants_sample else []
+
+    def _estimate_loss(self) -> None:
+        """Only a large change counts, so that noise does not swing traffic between bad rails."""
+        share = max(test.lost / max(test.packets, 1) for test in self._degraded if test.alarm)
+        if share > 0 and not 1 / 3 < share / self._loss_share < 3:
+            self._loss_share = share
 
     def on_carrier(self, link: CarrierChanged) -> None:
         self._link = link
@@ -123,13 +144,10 @@ class Rail:
             self.full_speed_mbit = max(self.full_speed_mbit or 0, sample.speed_mbit)
 
     def reset(self) -> None:
-        """The rail may now lead to another switch, at another speed."""
+        """A repaired rail may run at another speed."""
         self.health.forget()
         if self._learns_speed:
             self.full_speed_mbit = self.speed_mbit
-        if self.prober.dead:  # a plain switch would leave it dead for ever
-            self.port = None
-            self.prober.start_over()
         for test in self._suspect:
             test.acquit()
 

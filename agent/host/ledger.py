@@ -19,7 +19,7 @@ class Ledger:
     neighbours: dict[str, str] = field(default_factory=dict)  # "interface address": MAC in hex
     theirs: list[str] = field(default_factory=list)  # those that the operator held already
     sysctls: dict[str, str] = field(default_factory=dict)  # path: the value that we found
-    link_mtu: int = 0  # from which the routes' room was worked out
+    mtus: dict[str, int] = field(default_factory=dict)  # from which the routes' room was worked out
 
     def save(self, path: Path) -> None:
         write_versioned(path, VERSION, {"boot_id": _boot_id(), **asdict(self)})
@@ -35,8 +35,6 @@ class Ledger:
                 Route(**{**route, "metrics": tuple(map(tuple, route["metrics"]))})
                 for route in data["routes"]
             ]
-            return Ledger(
-                routes, data["neighbours"], data["theirs"], data["sysctls"], data["link_mtu"]
-            )
+            return Ledger(routes, data["neighbours"], data["theirs"], data["sysctls"], data["mtus"])
         except (KeyError, TypeError) as error:
             raise damaged(path, error) from error

@@ -21,10 +21,13 @@ from railguard.agent.host.resolve import resolve
 from railguard.agent.host.routes import PROTOCOL, Route, room, standbys, with_room
 from railguard.agent.host.tables import Tables
 from railguard.bpf.wire.link import family_of
+from railguard.common.errors import RailguardError
 
 # Held for a gateway that has never answered on a dead rail. With no neighbour entry at all,
 # packets would wait for one and never reach the program that steers them.
 PLACEHOLDER = "020000000000"
+
+Held = dict[str, str]  # as in Ledger.neighbours
 
 
 class Plumbing:
@@ -34,35 +37,41 @@ class Plumbing:
         self._saved = Ledger.load(ledger_path)
         self._ledger = copy.deepcopy(self._saved)
         self._families = {(nic.name, family_of(each)) for nic in nics for each in nic.addresses}
+        self._routeless: set[str] = set()
+        self._refusals: list[str] = []
 
     @contextlib.contextmanager
     def _tables(self) -> Iterator[Tables]:
         with IPRoute() as netlink:
-            yield Tables(netlink, self.nics)
+            tables = Tables(netlink, self.nics)
+            yield tables
+        self._refusals = tables.refusals
 
     @property
     def _routes(self) -> list[Route]:
-        return [
-            each for each in self._ledger.routes if (each.interface, each.family) in self._families
-        ]
+        routes = self._ledger.routes
+        return [route for route in routes if (route.interface, route.family) in self._families]
 
     @property
     def _gateways(self) -> dict[tuple[str, int], Route]:
         return {(route.interface, route.family): route for route in reversed(self._routes)}
+
+    def set_mtu(self, slot: int, mtu: int) -> None:
+        self.nics[slot] = replace(self.nics[slot], mtu=mtu)
 
     def gateway_macs(self) -> Iterator[tuple[int, int, bytes]]:
         """A rail's slot, a family, and where its steered packets go first."""
         for slot, nic in enumerate(self.nics):
             for family in map(family_of, nic.addresses):
                 route = self._gateways.get((nic.name, family))
-                mac = self._ledger.neighbours.get(_neighbour(route)) if route else None
+                mac = self._ledger.neighbours.get(route.neighbour) if route else None
                 if mac and mac != PLACEHOLDER:
                     yield slot, family, bytes.fromhex(mac)
 
     def problems(self) -> list[str]:
-        found = []
+        found = [f"{text}; if an address has changed, restart the agent" for text in self._refusals]
         usable = {(slot, family) for slot, family, _ in self.gateway_macs()}
-        link_mtu = min(nic.mtu for nic in self.nics)
+        mtus = [nic.mtu for nic in self.nics]
         for family in sorted({family for _, family in self._families}):
             name = ("IPv4", "IPv6")[family]
             found += [
@@ -71,9 +80,9 @@ class Plumbing:
                 for slot, nic in enumerate(self.nics)
                 if (slot, family) not in usable
             ]
-            if size := room(link_mtu, family).too_big:
+            if size := room(max(mtus), min(mtus), family).too_big:
                 found.append(
-                    f"at MTU {link_mtu} there is no room to steer the largest RoCE packets over "
+                    f"at MTU {min(mtus)} there is no room to steer the largest RoCE packets over "
                     f"{name} ({size} bytes); raise the MTU, or use a smaller RoCE MTU"
                 )
         return found
@@ -84,19 +93,16 @@ class Plumbing:
             present = tables.routes()
             held = tables.held_neighbours()  # read second: see _adopt
             self._adopt(present, held)
-            self._note_neighbours(held, doubted)
-            originals, keys = self._ledger.sysctls, {route.key for route in present}
-            routeless = {route.interface for route in self._routes if route.key not in keys}
-            wanted = sysctls.wanted(self.nics, routeless, originals)
-            sysctls.write({path: old for path, old in originals.items() if path not in wanted})
-            self._ledger.sysctls = {
-                path: originals.get(path) or sysctls.read(path) for path in wanted
-            }
-            if self._ledger != self._saved:
-                self._ledger.save(self._path)
-                self._saved = copy.deepcopy(self._ledger)
-            sysctls.write(wanted)
+            self._ask_gateways(doubted)
+            keys = {route.key for route in present}
+            self._routeless = {route.interface for route in self._routes if route.key not in keys}
+            self._record_and_set_sysctls()
             self._apply(tables, present, held)
+
+    def note_set_down(self, interfaces: Collection[str]) -> None:
+        """Quick, and cannot wait for `sync`: the interface may be up again at any moment."""
+        self._routeless.update(interfaces)
+        self._record_and_set_sysctls()
 
     def recheck_gateways(self, doubted: Collection[int]) -> None:
         """Cheap unless a gateway has changed."""
@@ -105,8 +111,8 @@ class Plumbing:
         if self._ledger.neighbours != known:
             self.sync()
 
-    def _adopt(self, present: list[Route], held: dict[tuple[str, str], bytes]) -> None:
-        """Follows the operator's changes to routes.
+    def _adopt(self, present: list[Route], held: Held) -> None:
+        """Follows the operator's changes to routes, and notes the neighbours that they hold.
 
         A route that vanished along with our neighbour entry went because its interface was set
         down, and is put back afterwards. One that vanished alone was deleted on purpose.
@@ -115,30 +121,24 @@ class Plumbing:
         found = {route.key: route for route in present if route.protocol != PROTOCOL}
         kept = {}
         for old in ledger.routes:
-            now = found.get(old.key)
-            flushed = (
-                _neighbour(old) in ledger.neighbours and (old.interface, old.gateway) not in held
-            )
-            if now == with_room(old, ledger.link_mtu) or (now is None and flushed):
+            if now := found.get(old.key):
+                is_ours = old.interface in ledger.mtus and now == with_room(old, ledger.mtus)
+            else:
+                is_ours = old.neighbour in ledger.neighbours and old.neighbour not in held
+            if is_ours:
                 kept[old.key] = old
         ledger.routes = list((found | kept).values())
-        ledger.link_mtu = min(nic.mtu for nic in self.nics)
-
-    def _note_neighbours(
-        self, held: dict[tuple[str, str], bytes], doubted: Collection[int]
-    ) -> None:
-        for route in self._routes:
-            mac = held.get((route.interface, route.gateway))
-            if mac and _neighbour(route) not in self._ledger.neighbours:
-                self._ledger.theirs.append(_neighbour(route))
-                self._ledger.neighbours[_neighbour(route)] = mac.hex()
-        self._ask_gateways(doubted)
+        ledger.mtus = {nic.name: nic.mtu for nic in self.nics}
+        for name in {route.neighbour for route in self._routes} - ledger.neighbours.keys():
+            if name in held:
+                ledger.theirs.append(name)
+                ledger.neighbours[name] = held[name]
 
     def _ask_gateways(self, doubted: Collection[int]) -> None:
         known = self._ledger.neighbours
         for slot, nic in enumerate(self.nics):
             own = {family_of(address): address for address in nic.addresses}
-            routes = {_neighbour(each): each for each in self._routes if each.interface == nic.name}
+            routes = {each.neighbour: each for each in self._routes if each.interface == nic.name}
             for name, route in routes.items():
                 settled = known.get(name, PLACEHOLDER) != PLACEHOLDER and slot not in doubted
                 if settled or name in self._ledger.theirs:
@@ -148,31 +148,35 @@ class Plumbing:
                 elif slot in doubted:
                     known.setdefault(name, PLACEHOLDER)
 
-    def _apply(
-        self, tables: Tables, present: list[Route], held: dict[tuple[str, str], bytes]
-    ) -> None:
-        primaries = [with_room(route, self._ledger.link_mtu) for route in self._routes]
-        spares = [
-            each for route in primaries for each in standbys(route, self.nics, self._gateways)
-        ]
-        failed = {
-            route.interface for route in primaries if route not in present and not tables.put(route)
+    def _record_and_set_sysctls(self) -> None:
+        originals = self._ledger.sysctls
+        wanted = sysctls.wanted(self.nics, self._routeless, originals)
+        sysctls.write({path: old for path, old in originals.items() if path not in wanted})
+        self._ledger.sysctls = {path: originals.get(path) or sysctls.read(path) for path in wanted}
+        if self._ledger != self._saved:
+            self._ledger.save(self._path)
+            self._saved = copy.deepcopy(self._ledger)
+        sysctls.write(wanted)
+
+    def _apply(self, tables: Tables, present: list[Route], held: Held) -> None:
+        gateways, existing = self._gateways, set(present)
+        primaries = [with_room(route, self._ledger.mtus) for route in self._routes]
+        spares = {each for route in primaries for each in standbys(route, self.nics, gateways)}
+        unrouted = {
+            route.neighbour
+            for route in primaries
+            if route not in existing and not tables.put(route)
         }
-        for route in present:
-            if route.protocol == PROTOCOL and route not in spares:
+        for route in existing - spares:
+            if route.protocol == PROTOCOL:
                 tables.delete(route)
-        for route in spares:
-            if route not in present:
-                tables.put(route)
+        for route in spares - existing:
+            tables.put(route)
         # Last, and only once its routes are back: _adopt reads a missing entry as a sign.
-        for route in {_neighbour(each): each for each in primaries}.values():
-            mac = bytes.fromhex(self._ledger.neighbours.get(_neighbour(route), ""))
-            if (
-                mac
-                and route.interface not in failed
-                and held.get((route.interface, route.gateway)) != mac
-            ):
-                tables.hold(route.interface, route.gateway, mac)
+        for name in {route.neighbour for route in primaries} - unrouted:
+            mac = self._ledger.neighbours.get(name)
+            if mac and held.get(name) != mac:
+                tables.hold(name, mac)
         self._keep_addresses(tables, keep=True)
 
     def _keep_addresses(self, tables: Tables, keep: bool) -> None:
@@ -180,9 +184,6 @@ class Plumbing:
             for address in nic.addresses:
                 if address.version == 6:
                     tables.keep_local(str(address), keep)
-
-    def set_mtu(self, slot: int, mtu: int) -> None:
-        self.nics[slot] = replace(self.nics[slot], mtu=mtu)
 
     def revert(self) -> None:
         if self._saved == Ledger():
@@ -195,15 +196,11 @@ class Plumbing:
                     tables.delete(route)
             for route in self._routes:
                 tables.put(route)
-            for interface, address in held:
-                name = f"{interface} {address}"
-                if name in self._ledger.neighbours and name not in self._ledger.theirs:
-                    tables.release(interface, address)
+            for name in held.keys() & self._ledger.neighbours.keys() - set(self._ledger.theirs):
+                tables.release(name)
             self._keep_addresses(tables, keep=False)
         sysctls.write(self._ledger.sysctls)
+        if self._refusals:
+            raise RailguardError(f"{self._refusals[0]}; mend that by hand, and delete {self._path}")
         self._path.unlink()
         self._saved, self._ledger = Ledger(), Ledger()
-
-
-def _neighbour(route: Route) -> str:
-    return f"{route.interface} {route.gateway}"

@@ -39,6 +39,10 @@ class Route:
         """The kernel replaces a route that agrees in these."""
         return self.family, self.table, self.destination, self.priority
 
+    @property
+    def neighbour(self) -> str:
+        return f"{self.interface} {self.gateway}"
+
 
 class Room(NamedTuple):
     """The route metric that makes room, and the RoCE packet size that stays without."""
@@ -48,20 +52,20 @@ class Room(NamedTuple):
     too_big: int | None = None
 
 
-def room(link_mtu: int, family: int) -> Room:
-    """Where a lower MTU would break a RoCE packet size that the link allows, only TCP shrinks."""
-    inner_mtu = link_mtu - STEER_OVERHEAD[family]
+def room(own_mtu: int, smallest_mtu: int, family: int) -> Room:
+    """Where a lower MTU would break a RoCE packet size that the rail allows, only TCP shrinks."""
+    inner_mtu = smallest_mtu - STEER_OVERHEAD[family]
     sizes = (payload + _ROCE_HEADERS[family] for payload in _ROCE_MTUS)
-    largest = max((size for size in sizes if size <= link_mtu), default=0)
+    largest = max((size for size in sizes if size <= own_mtu), default=0)
     if inner_mtu >= max(largest, _SMALLEST_MTU[family]):
         return Room("mtu", inner_mtu)
-    return Room(
-        "advmss", inner_mtu - _TCP_HEADERS[family], largest if largest > inner_mtu else None
-    )
+    too_big = largest if largest > inner_mtu else None
+    return Room("advmss", inner_mtu - _TCP_HEADERS[family], too_big)
 
 
-def with_room(route: Route, link_mtu: int) -> Route:
-    metric, limit, _ = room(link_mtu, route.family)
+def with_room(route: Route, mtus: Mapping[str, int]) -> Route:
+    """`mtus` has every rail's, by interface."""
+    metric, limit, _ = room(mtus[route.interface], min(mtus.values()), route.family)
     metrics = dict(route.metrics)
     metrics[metric] = min(metrics.get(metric, limit), limit)
     return replace(route, metrics=tuple(sorted(metrics.items())))

@@ -1,6 +1,7 @@
 """The kernel's route and neighbour tables, in the terms of routes.py."""
 
 import errno
+import os
 import socket
 from collections import Counter
 from collections.abc import Sequence
@@ -32,9 +33,10 @@ _OVERTAKEN = {
 
 
 class Tables:
-    """Use it from one thread. Raises NetlinkError for what a retry would not cure."""
+    """Use it from one thread. A change that is refused is noted, and stops no other."""
 
     def __init__(self, netlink: IPRoute, nics: Sequence[Nic]) -> None:
+        self.refusals: list[str] = []
         self._netlink = netlink
         self._names = {nic.ifindex: nic.name for nic in nics}
         self._indexes = {nic.name: nic.ifindex for nic in nics}
@@ -81,7 +83,8 @@ class Tables:
         self._route("del", route)
 
     def _route(self, command: str, route: Route, **extras: Any) -> bool:
-        return _try(
+        return self._try(
+            f"the route to {route.destination} via {route.gateway} on {route.interface}",
             self._netlink.route,
             command,
             family=_FAMILIES[route.family],
@@ -96,7 +99,8 @@ class Tables:
 
     def keep_local(self, address: str, keep: bool) -> None:
         """An IPv6 address stops being local while its interface is down, unless a route says so."""
-        _try(
+        self._try(
+            f"the local route to {address}",
             self._netlink.route,
             "add" if keep else "del",
             family=socket.AF_INET6,
@@ -108,27 +112,44 @@ class Tables:
             priority=1024,
         )
 
-    def held_neighbours(self) -> dict[tuple[str, str], bytes]:
-        """MAC addresses by interface and IP address."""
+    def held_neighbours(self) -> dict[str, str]:
+        """MAC addresses in hex, under names like those of Route.neighbour."""
         return {
-            (self._names[entry["ifindex"]], entry.get_attr("NDA_DST")): bytes.fromhex(
-                mac.replace(":", "")
-            )
+            f"{self._names[entry['ifindex']]} {entry.get_attr('NDA_DST')}": mac.replace(":", "")
             for entry in self._netlink.neigh("dump")
             if entry["ifindex"] in self._names
             and entry["state"] & _PERMANENT
             and (mac := entry.get_attr("NDA_LLADDR"))
         }
 
-    def hold(self, interface: str, address: str, mac: bytes) -> None:
-        self._neighbour("replace", interface, address, lladdr=mac.hex(":"), state=_PERMANENT)
+    def hold(self, neighbour: str, mac: str) -> None:
+        self._neighbour("replace", neighbour, lladdr=bytes.fromhex(mac).hex(":"), state=_PERMANENT)
 
-    def release(self, interface: str, address: str) -> None:
-        self._neighbour("del", interface, address)
+    def release(self, neighbour: str) -> None:
+        self._neighbour("del", neighbour)
 
-    def _neighbour(self, command: str, interface: str, address: str, **extras: Any) -> None:
+    def _neighbour(self, command: str, neighbour: str, **extras: Any) -> None:
+        interface, address = neighbour.split()
         family, ifindex = _FAMILIES[":" in address], self._indexes[interface]
-        _try(self._netlink.neigh, command, family=family, ifindex=ifindex, dst=address, **extras)
+        what = f"the neighbour {address} on {interface}"
+        self._try(
+            what,
+            self._netlink.neigh,
+            command,
+            family=family,
+            ifindex=ifindex,
+            dst=address,
+            **extras,
+        )
+
+    def _try(self, what: str, call: Any, command: str, **arguments: Any) -> bool:
+        try:
+            call(command, **arguments)
+        except NetlinkError as error:
+            if error.code not in _OVERTAKEN:
+                self.refusals.append(f"the kernel refused {what}: {os.strerror(error.code)}")
+            return False
+        return True
 
 
 def _is_plain(message: Any) -> bool:
@@ -137,16 +158,8 @@ def _is_plain(message: Any) -> bool:
         message["type"] == _UNICAST
         and message["proto"] != _PROTOCOL_RA
         and not message["tos"]
+        and not message.get_attr("RTA_PREF")
+        and not (message.get_attr("RTA_CACHEINFO") or {}).get("rta_expires")
         and not any(name in _UNCOPYABLE for name, *_ in message["attrs"])
         and all(isinstance(value, int) for _, value in (nested["attrs"] if nested else ()))
     )
-
-
-def _try(call: Any, command: str, **arguments: Any) -> bool:
-    try:
-        call(command, **arguments)
-    except NetlinkError as error:
-        if error.code not in _OVERTAKEN:
-            raise
-        return False
-    return True

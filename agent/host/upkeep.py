@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 
 RECHECK_S = 0.5
 CALM_S = 0.1  # changes come in bunches, and a failover may be under way
-_LINKS_AND_ROUTES = 0x1 | 0x40 | 0x400
+_ROUTE_CHANGES = 0x40 | 0x400  # RTMGRP_IPV4_ROUTE and RTMGRP_IPV6_ROUTE
 
 
 class Upkeep:
@@ -30,8 +30,9 @@ class Upkeep:
         self._plumbing = plumbing
         self._datapath = datapath
         self._out_of_service = out_of_service
-        self._changes = netlink.route_socket(_LINKS_AND_ROUTES)
-        self._changes.setblocking(False)
+        self._links = netlink.LinkMonitor()
+        self._routes = netlink.route_socket(_ROUTE_CHANGES)
+        self._routes.setblocking(False)
         self._failure: str | None = None
 
     def sync(self) -> None:
@@ -54,14 +55,27 @@ class Upkeep:
 
     def run_forever(self) -> None:
         while True:
-            if select.select([self._changes], [], [], RECHECK_S)[0] or self._failure:
-                time.sleep(CALM_S)
-                with contextlib.suppress(OSError):  # ends when empty; an overflow says no more
-                    while self._changes.recv(1 << 16):
-                        pass
+            changed = select.select([self._links.socket, self._routes], [], [], RECHECK_S)[0]
+            if changed or self._failure:
+                self._wait_for_calm()
                 self.sync()
             else:
                 self._attempt(self._plumbing.recheck_gateways)
+
+    def _wait_for_calm(self) -> None:
+        names = {nic.ifindex: nic.name for nic in self._plumbing.nics}
+        deadline = time.monotonic() + CALM_S
+        while (left_s := deadline - time.monotonic()) > 0:
+            select.select([self._links.socket], [], [], left_s)
+            links = self._links.read()
+            if down := [
+                names[each.ifindex] for each in links if each.ifindex in names and not each.enabled
+            ]:
+                with contextlib.suppress(OSError):  # `sync` meets it again, and reports it
+                    self._plumbing.note_set_down(down)
+        with contextlib.suppress(OSError):  # ends when empty; an overflow says no more
+            while self._routes.recv(1 << 16):
+                pass
 
     def _attempt(self, step: Callable[[list[int]], None]) -> None:
         """Detection goes on whatever happens here, so a failure is reported and tried again."""

@@ -120,8 +120,12 @@ static __always_inline void host_was_heard(struct rg_port *port)
 		port->unanswered = 0;	/* their echoes had no way back */
 		set_flags(port, 0, RG_PORT_TX_DEAD);
 	}
-	if (port->flags & RG_PORT_MANAGED && port->unanswered > UNANSWERED_LIMIT)
+	if ((port->flags & (RG_PORT_MANAGED | RG_PORT_RX_DEAD)) == RG_PORT_MANAGED &&
+	    port->unanswered > UNANSWERED_LIMIT) {
 		set_flags(port, RG_PORT_RX_DEAD, 0);
+		/* Or its goodbye was lost, and nothing clears marks. A probe turns them back on. */
+		port->mark = 0;
+	}
 	port->quiet = 0;
 }
 

@@ -23,12 +23,18 @@ ROUTE = Route("eth0", IPV4, 100, "10.0.0.0/8", 50, "10.0.0.1", 4)
     ],
 )
 def test_room_is_never_made_at_the_cost_of_a_roce_packet_size(link_mtu, family, expected):
-    assert room(link_mtu, family) == expected
+    assert room(link_mtu, link_mtu, family) == expected
+
+
+def test_a_rail_with_a_small_mtu_does_not_break_roce_on_a_larger_one():
+    mtus = {"eth0": 4200, "eth1": 1500}
+    assert with_room(ROUTE, mtus).metrics == (("advmss", 1428),)
+    assert with_room(replace(ROUTE, interface="eth1"), mtus).metrics == (("mtu", 1468),)
 
 
 def test_an_operators_lower_mtu_and_other_metrics_stay():
     route = replace(ROUTE, metrics=(("initcwnd", 20), ("mtu", 1400)))
-    assert with_room(route, 9000) == route
+    assert with_room(route, {"eth0": 9000}) == route
 
 
 def test_each_other_rail_with_a_gateway_gets_a_standby_that_keeps_the_source():

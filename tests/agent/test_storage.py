@@ -62,7 +62,7 @@ def test_the_ledger_lasts_until_a_reboot(tmp_path):
     path = tmp_path / "ledger.json"
     ledger = Ledger(
         [Route("eth0", 0, 254, "0.0.0.0/0", 0, "192.0.2.1", 4, metrics=(("mtu", 1400),))],
-        link_mtu=1500,
+        mtus={"eth0": 1500},
     )
     ledger.save(path)
     assert Ledger.load(path) == ledger

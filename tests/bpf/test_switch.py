@@ -122,6 +122,16 @@ def test_a_replayed_heartbeat_echo_proves_nothing(tor):
     assert tor.faults == PortFlag.RX_DEAD
 
 
+def test_marks_stop_when_a_host_no_longer_answers_or_probes(tor):
+    tor.probe()
+    for _ in range(6):
+        tor.heartbeat(answered=False)
+        tor.from_host(roce())
+    assert tor.to_host(roce()) == roce()
+    tor.probe()
+    assert tor.to_host(roce()) != roce()
+
+
 def test_a_host_that_said_goodbye_is_neither_marked_for_nor_flagged(tor):
     tor.probe()
     tor.from_host(link.frame(MAC, link.FrameType.GOODBYE))

@@ -255,3 +255,11 @@ def test_the_false_alarm_budget_holds_at_the_tolerable_rate():
             alarms += 1
             test.acquit()
     assert 0 < alarms <= losses / 100
+
+
+def test_a_marked_packet_does_not_pass_for_a_smart_switch():
+    world = World()
+    world.links[0].smart = False
+    world.links[0].host[RX][0] += 1
+    world.run(1)
+    assert (world.state(), world.core.own.in_use) == ("unknown", (0, 1))

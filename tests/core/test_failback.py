@@ -89,3 +89,20 @@ def test_history_peers_and_paths_survive_a_restart(tmp_path):
     assert epoch == 2**60 + 1
     assert restarted.row(1) == world.row(1) == (0b01, 0, ((1, 1),))
     assert round(break_and_repair(restarted)) == 4
+
+
+def test_a_reset_does_not_free_a_rail_that_is_still_dead():
+    world = running(0)
+    world.links[0].loss = [1, 1]
+    world.run(0.1)
+    world.tell(seen.Reset(0))
+    world.run(10)
+    assert (world.state(), world.core.own.in_use) == ("down", (1,))
+
+
+def test_test_frames_leave_half_of_a_slow_link_free():
+    world = World()
+    world.links[0].speed_mbit = 1
+    world.run(0.2)
+    assert break_and_repair(world) <= 10
+    assert world.links[0].dequeued * 60 * 8 / 9.6 <= 0.55e6

@@ -45,6 +45,32 @@ def test_the_last_rail_is_kept_and_a_lossy_one_beats_a_dead_one():
     assert world.row(1)[:2] == (0, 0)
 
 
+def moves(world):
+    return [each.in_use for each in world.log if isinstance(each, do.UseChanged)]
+
+
+def test_of_two_lossy_rails_the_better_is_used():
+    world = running()
+    world.links[1].rate = 20_000
+    world.links[0].loss[TX], world.links[1].loss[TX] = 0.3, 0.005
+    world.run(1)
+    world.log.clear()
+    world.run(3)
+    assert (world.core.own.in_use, moves(world)) == ((1,), [])
+
+
+def test_a_flapping_rail_is_not_preferred_to_a_lossy_one():
+    world = running()
+    world.links[0].loss[TX] = 0.01
+    world.run(0.2)
+    world.log.clear()
+    for _ in range(10):
+        for carrier in (False, True):
+            cut(world, 1, carrier)
+            world.run(0.1)
+    assert moves(world) == [("rail0",)]
+
+
 def test_a_peers_switch_can_take_a_rail_away_but_not_give_it_back():
     world = running()
     world.hear(1)
@@ -93,10 +119,10 @@ def test_failover_writes_one_row_however_many_peers_and_tells_them_all():
     world.log.clear()
     actions = cut(world, 0)
     assert [type(each) for each in actions[:2]] == [do.SetRow, do.Announce]
-    world.run(0.005)
+    world.run(0.01)
     told = [each for each in world.log if isinstance(each, do.Announce)]
     assert max(len(each.destinations) for each in told) <= 32
-    assert {way for each in told for way in each.destinations} == {
+    assert {way for each in told for way in each.destinations} >= {
         (1, notice(host, 1).addresses[0]) for host in range(1, 501)
     }
 

@@ -78,7 +78,8 @@ def test_the_json_forms(lab):
     assert {"name": "rail0", "ifname": "rail0", "address": "198.18.0.2"}.items() <= host["rails"][
         0
     ].items()
-    fetch = "import sys, urllib.request as r; print(r.build_opener(r.ProxyHandler({})).open(sys.argv[1]).read())"
+    fetch = "import sys, urllib.request as r\n"
+    fetch += "print(r.build_opener(r.ProxyHandler({})).open(sys.argv[1]).read())"
     scraped = faultctl(
         lab.layout.name, "lab", "exec", "h0", "--", sys.executable, "-c", fetch, host["metrics_url"]
     )

@@ -10,6 +10,7 @@ from scapy.contrib.roce import BTH
 from scapy.layers.l2 import Ether
 
 from railguard.bpf.structs import FIRST_LINK_IFINDEX
+from railguard.common.errors import UsageError
 from railguard.switchsim import namespaces
 from railguard.switchsim.faults import Fault
 from railguard.switchsim.traffic import Stream, StreamSpec
@@ -111,6 +112,8 @@ def test_full_queues_at_the_host_and_the_switch_are_not_link_loss():
         assert 0 < delivered_mbit < 25
         assert rail(lab, "h1/rail0")["tx"]["dropped_locally"] > 1000
         assert verdicts(lab) == []
+        with pytest.raises(UsageError, match="run at 20mbit"):
+            lab.inject(Fault("h0/rail0", "rate", "1gbit"))
 
 
 def test_a_renegotiated_rate_shows_in_the_port_speed(lab):

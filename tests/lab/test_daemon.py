@@ -18,7 +18,7 @@ from railguard.bpf.wire import announcement
 from railguard.bpf.wire.announcement import Announcement
 from railguard.bpf.wire.channel import Channel, Kind
 from railguard.common import sockets
-from railguard.switchsim import namespaces, processes
+from railguard.switchsim import namespaces
 from railguard.switchsim.faults import Fault
 from railguard.switchsim.traffic import Stream, StreamSpec
 from support.labs import (
@@ -28,6 +28,7 @@ from support.labs import (
     carries,
     make_lab,
     on_host,
+    paused,
     rail,
     scrape,
     wait_for,
@@ -71,20 +72,47 @@ def settings_of(lab, host):
 
 
 def test_a_stopped_agent_is_not_a_dead_link_and_its_host_is_still_reached(lab):
-    since_ns, pid = time.monotonic_ns(), processes.running(lab.layout, "h1")
-    os.kill(pid, signal.SIGSTOP)
-    try:
+    since_ns = time.monotonic_ns()
+    with paused(lab, "h1"):
         assert carries(lab, seconds=1)
-    finally:
-        os.kill(pid, signal.SIGCONT)
     assert blamed(lab, since_ns) == set()
-
-    os.kill(pid, signal.SIGSTOP)
-    try:
+    with paused(lab, "h1"):
         lab.inject(Fault("h1/rail0", "blackhole", direction="rx"))
         wait_for(lambda: carries(lab), "the sender to move on the switch's word")
-    finally:
-        os.kill(pid, signal.SIGCONT)
+
+
+def test_a_restart_while_a_nic_is_set_down_loses_nothing():
+    with make_lab() as lab:
+        on_host(lab, "h1", "ip", "link", "set", "rail0", "down")
+        wait_for(lambda: carries(lab), "traffic to move")
+        with Stream(lab, StreamSpec(rate=5000)) as stream:
+            restart(lab, "h1", signal.SIGTERM)
+            wait_for_packets(lab, "h1/rail1", "rx", 1000)
+            assert stream.stop().lost == 0
+
+
+def test_a_route_that_the_kernel_refuses_is_named_and_stops_no_other():
+    with make_lab() as lab:
+        on_host(
+            lab,
+            "h0",
+            "sh",
+            "-c",
+            "ip link set rail0 down; ip -4 address flush rail0; ip link set rail0 up",
+        )
+        wait_for(
+            lambda: (
+                "refused the route to 198.18.0.0/24" in str(lab.agent("h0").status()["warnings"])
+            ),
+            "a warning",
+        )
+        wait_for(
+            lambda: (
+                "2001:db8::1 dev"
+                in on_host(lab, "h0", "ip", "neighbour", "show", "nud", "permanent").stdout
+            ),
+            "the IPv6 gateway to be held again",
+        )
 
 
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGTERM])
@@ -150,6 +178,22 @@ def test_the_operators_route_changes_are_followed(lab):
     wait_for(lambda: not routes(), "the standby route to go too")
 
 
+def test_routes_that_could_not_be_put_back_whole_are_left_alone(lab):
+    def routes():
+        return on_host(lab, "h2", "ip", "-6", "route", "show", "root", "2001:db8:77::/48").stdout
+
+    for number, extra in enumerate(("expires 600", "pref high", "")):
+        on_host(
+            lab,
+            "h2",
+            "sh",
+            "-c",
+            f"ip route add 2001:db8:77:{number}::/64 via 2001:db8:0:2::1 {extra}",
+        )
+    wait_for(lambda: "proto 82" in routes(), "the plain route's standby")
+    assert [routes().count(text) for text in ("expires", "pref high", "advmss")] == [1, 1, 2]
+
+
 def test_a_repair_that_brings_a_new_switch_is_followed():
     with make_lab() as lab:
         lab.inject(Fault("h0/rail0", "down"))
@@ -191,7 +235,8 @@ def test_where_xdp_is_taken_tc_stands_in_and_the_other_program_stays():
         status = lab.agent("h1").status()
         assert [each["receive_hook"] for each in status["rails"]] == ["xdp", "tc"]
         assert status["warnings"] == [
-            "rail1 receives in tc, because XDP was refused: the XDP program 'rg_wire_end' is attached there"
+            "rail1 receives in tc, because XDP was refused: "
+            "the XDP program 'rg_wire_end' is attached there"
         ]
         lab.inject(Fault("h1/rail0", "blackhole"))
         wait_for(lambda: carries(lab, payload=4096), "traffic to move")

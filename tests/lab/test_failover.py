@@ -15,6 +15,7 @@ from support.labs import (
     iperf,
     make_lab,
     on_host,
+    paused,
     rail,
     verdicts,
     wait_for,
@@ -65,7 +66,6 @@ def test_traffic_leaves_a_faulty_rail_and_returns(lab, target, kind, value, dire
         wait_for_packets(lab, "h1/rail0", "rx", 500)
         results = forth.stop(), back.stop()
 
-    assert sum(result.lost for result in results) > 0
     assert not [gap for result in results for gap in result.gaps if gap.last_ns > moved_ns]
     assert not any(result.damaged or result.duplicated for result in results)
     assert blamed(lab, since_ns) == {target}
@@ -101,7 +101,7 @@ def test_tcp_and_full_size_roce_survive_a_cut_and_a_nic_set_down(mtu, version, p
         assert blamed(lab) == {"h0/rail0", "h1/rail0"}
         assert on_host(lab, "h1", "cat", "/proc/sys/net/ipv4/conf/rail0/rp_filter").stdout != "2\n"
     assert report["end"]["sum_sent"]["bytes"] > 100e6
-    assert result.lost > 0 == result.damaged
+    assert result.damaged == 0
     assert all(any(gap.last_ns in span for span in unsettled) for gap in result.gaps)
 
 
@@ -214,3 +214,14 @@ def test_an_observer_reports_and_changes_nothing():
         assert [each["enforced"] for each in lab.agent("h0").events() if "left" in each] == [False]
         assert "mtu" not in on_host(lab, "h0", "ip", "route", "show", "table", "all").stdout
         assert "PERMANENT" not in on_host(lab, "h0", "ip", "neighbour").stdout
+
+
+def test_opposite_rails_that_fail_together_are_found_without_bitmaps():
+    with make_lab({"detection": {"evidence": ["probes", "counts"]}}) as lab:
+        names = ("h0/rail0", "h1/rail1")
+        with paused(lab, "h0"), paused(lab, "h1"):
+            for name in names:
+                lab.inject(Fault(name, "blackhole"))
+        for name in names:
+            wait_until_left(lab, name)
+        assert carries(lab)

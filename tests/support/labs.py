@@ -4,13 +4,14 @@ import contextlib
 import itertools
 import json
 import os
+import signal
 import subprocess
 import sysconfig
 import time
 from http.client import HTTPConnection
 from pathlib import Path
 
-from railguard.switchsim import lifecycle, namespaces
+from railguard.switchsim import lifecycle, namespaces, processes
 from railguard.switchsim.enter import command_on_host
 from railguard.switchsim.topology import Topology
 from railguard.switchsim.traffic import Stream, StreamSpec
@@ -144,3 +145,13 @@ def scrape(lab, host):
         name.removeprefix("railguard_"): float(value)
         for name, value in (line.rsplit(" ", 1) for line in lines if line[0] != "#")
     }
+
+
+@contextlib.contextmanager
+def paused(lab, node):
+    pid = processes.running(lab.layout, node)
+    os.kill(pid, signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        os.kill(pid, signal.SIGCONT)
