@@ -6,6 +6,7 @@ import socket
 import time
 from collections.abc import Iterator
 
+from railguard.agent.canary import Canary
 from railguard.agent.core.actions import SendProbes, SendTests
 from railguard.agent.host.nics import Nic
 from railguard.agent.host.sampler import nic_folder, read_number
@@ -21,6 +22,7 @@ class LinkPort:
     def __init__(self, nic: Nic) -> None:
         self.rejected = 0  # frames that were no echo of a probe of ours
         self.sent_ns = 0
+        self.canary = Canary()
         self._nic = nic
         # Probes pass the qdisc by, so that no queue of data can make a live link look dead.
         self.socket = _packet_socket(nic, link.ETHERTYPE)
@@ -45,6 +47,10 @@ class LinkPort:
         finally:
             self.sent_ns = time.monotonic_ns()
         self._sent_packets = None
+        if probes.copies > 1:
+            self.canary.send()
+        else:
+            self.canary.stand_down()
         return True
 
     def _data_still_leaves(self) -> bool:

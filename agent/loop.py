@@ -75,11 +75,18 @@ class Loop:
             now_ns = time.monotonic_ns()
             for slot in slots:
                 if core.rails[slot].prober.waiting and self._probe_due_ns(slot) <= now_ns:
-                    self._read_echoes(slot)  # one may have come while we were not running
+                    self._last_call(slot)
                 if self._probe_due_ns(slot) <= now_ns:
                     self._handle(seen.ProbeDue(slot, self._datapath.counts(slot)))
             if core.due_ns <= now_ns:
                 self._handle(seen.Tick())
+
+    def _last_call(self, slot: int) -> None:
+        """Before a round counts as missed. Its echo may have come while we were not running."""
+        kernel_is_behind = self.ports[slot].canary.is_late()
+        self._read_echoes(slot)
+        if kernel_is_behind:
+            self._handle(seen.ProbeHeldBack(slot))
 
     def _probe_due_ns(self, slot: int) -> int:
         """An echo's time runs from when its probe left, which may be later than the core thinks."""

@@ -24,7 +24,7 @@ class EchoArrived(NamedTuple):
 
 
 class ProbeHeldBack(NamedTuple):
-    """A full local queue refused a probe, while data still leaves."""
+    """This host held the probe up: its NIC is full while data leaves, or its kernel is behind."""
 
     rail: int
 

@@ -12,6 +12,7 @@ import tomllib
 import pytest
 import tomli_w
 
+from railguard.agent.canary import MAX_EXCUSES, Canary
 from railguard.bpf import hooks
 from railguard.bpf.loader import BpfObject
 from railguard.bpf.wire import announcement
@@ -330,3 +331,41 @@ def test_without_root_there_is_one_clear_message(lab, command):
     result = subprocess.run(unprivileged, capture_output=True, text=True, env=environment)
     assert (result.returncode, result.stderr.count("\n")) == (1, 1)
     assert "needs root; run it again with sudo" in result.stderr
+
+
+def test_a_probe_is_excused_while_the_kernel_is_behind_but_not_for_ever(lab):
+    with namespaces.inside(lab.layout.netns("h2")):
+        canary = Canary()
+
+    def late():
+        canary.send()
+        time.sleep(0.005)
+        return canary.is_late()
+
+    wait_for(lambda: not late(), "loopback")
+    canary.stand_down()
+    on_host(
+        lab,
+        "h2",
+        "tc",
+        "qdisc",
+        "add",
+        "dev",
+        "lo",
+        "root",
+        "tbf",
+        "rate",
+        "8bit",
+        "burst",
+        "64",
+        "limit",
+        "99999",
+    )
+    try:
+        late()  # this one has the bucket's tokens
+        excused = sum(late() for _ in range(2 * MAX_EXCUSES))
+        lab.inject(Fault("h2/rail0", "blackhole", direction="tx"))
+        wait_for_rail(lab, "h2/rail0", state="down")
+    finally:
+        on_host(lab, "h2", "tc", "qdisc", "del", "dev", "lo", "root")
+    assert MAX_EXCUSES - 1 <= excused <= MAX_EXCUSES
