@@ -87,9 +87,8 @@ def status(host: str | None, socket: Path | None, as_json: bool) -> None:
             ["rail", "state", "traffic", "Mbit/s", "tx packets", "lost", "rx packets", "lost"],
             map(_rail_row, rails),
         )
-        for line in dict.fromkeys(
-            line for each in hosts for line in _remarks(each, len(agents) == 1)
-        ):
+        remarks = [line for each in hosts for line in _remarks(each, len(agents) == 1)]
+        for line in dict.fromkeys(remarks + [line for each in hosts for line in _warnings(each)]):
             console().print(line)
     _fail_on(errors)
 
@@ -112,7 +111,8 @@ def _remarks(agent: Message, with_peers: bool) -> Iterator[str]:
         if probation := rail["probation"]:
             yield (
                 f"{name} is on probation: {probation['served_s']:.1f} of {probation['hold_s']:g} s"
-                f", {probation['clean_packets']:,} of {probation['needed_packets']:,} test packets"
+                f", {probation['clean_packets']:,} clean packets"
+                f" ({probation['needed_packets']:,} needed)"
             )
     if with_peers:
         heard = sum(peer["heard"] for peer in agent["peers"])
@@ -121,6 +121,9 @@ def _remarks(agent: Message, with_peers: bool) -> Iterator[str]:
             for rail in peer["rails"]:
                 if rail["state"] not in ("healthy", "unknown"):
                     yield f"peer {peer['name']}/{rail['name']} is {describe_verdict(rail)}"
+
+
+def _warnings(agent: Message) -> Iterator[str]:
     if agent["mode"] == "observe":
         yield "observe mode: no traffic is moved"
     yield from (f"warning: {text}" for text in agent["warnings"])

@@ -183,7 +183,7 @@ class Rail:
         if (
             worst.cause == Cause.LOSS
             and worst.direction != Direction.TX
-            and now_ns < self._crc_until_ns
+            and (self._loss_ns[RX] or now_ns) < self._crc_until_ns
         ):
             return replace(
                 worst, cause=Cause.CRC, evidence=(*evidence, "the NIC counts CRC errors")

@@ -135,7 +135,9 @@ int rg_deliver(struct __sk_buff *skb)
 	if (!self || slot < 0)
 		return finish(TC_ACT_UNSPEC, RG_REASON_UNKNOWN_INTERFACE);
 	parse_skb(skb, &p);
-	if (rail_at(self, slot)->receive_in_tc)
+	/* A driver lets a few frames past XDP while it stops or starts. */
+	if (rail_at(self, slot)->receive_in_tc || is_heartbeat(&p) ||
+	    (carries_mark(&p) && mark_of(&p) & RG_MARKED))
 		verdict = receive_skb(skb, &p, slot, rail_at(self, slot));
 	/* Either receive function has already counted the reason for a packet that just passes. */
 	return p.kind == RG_KIND_STEERED ? unwrap(skb, &p, slot, self) : verdict;

@@ -63,6 +63,11 @@ def test_checksums_stay_right_whatever_the_payload(shared_host, payload, port, b
     assert shared_host.receive(marked).frame == frame
 
 
+def test_a_mark_that_slipped_past_xdp_is_counted_and_cleared_in_tc(host):
+    assert host.deliver(host.transmit(roce()).frame) == (TC_PASS, roce())
+    assert host.counts(0).packets[RX] == (0, 0, 1, 0)
+
+
 def test_the_mark_leaves_becn_and_accurate_ecn_alone(host):
     assert host.transmit(roce(becn=1)).frame[46] == 0x40 | 0b110
     assert host.transmit(tcp(flags="AN")).frame[46] == 0x50 | 0b110 << 1 | 1

@@ -125,10 +125,10 @@ def test_only_a_peers_own_packets_for_this_host_are_unwrapped(sender, receiver, 
     wrapped = sender.transmit(roce()).frame
     forged = wrapped[:offset] + ip_address("192.0.2.77").packed + wrapped[offset + 4 :]
     assert receiver.deliver(forged).verdict == TC_DROP
-    assert receiver.reasons() == {Reason.UNWRAP_STRANGER: 1}
+    assert receiver.reasons() == {Reason.COUNTED: 1, Reason.UNWRAP_STRANGER: 1}
 
 
 def test_a_wrapper_with_half_a_packet_inside_is_counted_and_dropped(sender, receiver):
     wrapped = sender.transmit(roce()).frame
     assert {receiver.deliver(wrapped[:size]).verdict for size in range(46, 86)} == {TC_DROP}
-    assert receiver.reasons() == {Reason.MALFORMED: 40}
+    assert receiver.reasons() == {Reason.COUNTED: 40, Reason.MALFORMED: 40}

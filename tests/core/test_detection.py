@@ -194,7 +194,12 @@ def test_crc_errors_name_the_cause():
     world = running()
     world.links[0].loss[RX], world.links[0].crc_errors = 0.01, 1
     world.run(0.2)
-    assert world.gist() == ("degraded", "rx", "crc")
+    world.links[0].loss[RX] = 0
+    world.run(10, until=lambda: world.state() == "healthy")
+    assert world.verdicts() == [
+        ("rail0", "degraded", "rx", "crc"),
+        ("rail0", "healthy", None, None),
+    ]
 
 
 def test_a_slow_rail_is_reported_and_kept():
