@@ -1,6 +1,7 @@
 """Sending probes and test frames on one rail, and reading the echoes."""
 
 import contextlib
+import errno
 import os
 import socket
 import time
@@ -24,6 +25,7 @@ class LinkPort:
         self.sent_ns = 0
         self.canary = Canary()
         self._nic = nic
+        self._mtu = nic.mtu
         # Probes pass the qdisc by, so that no queue of data can make a live link look dead.
         self.socket = _packet_socket(nic, link.ETHERTYPE)
         self.socket.setsockopt(*sockets.BYPASS_QDISC)
@@ -60,11 +62,14 @@ class LinkPort:
         return before is not None and self._sent_packets != before
 
     def send_tests(self, tests: SendTests) -> None:
-        size = min(tests.size, self._nic.mtu + _ETHERNET_HEADER)
+        size = min(tests.size, self._mtu + _ETHERNET_HEADER)
         frame = link.frame(self._nic.mac, link.FrameType.TEST, size)
-        with contextlib.suppress(OSError):  # probation then takes longer, as it should
+        try:
             for _ in range(tests.frames):
                 self._tests.send(frame)
+        except OSError as error:  # probation then takes longer, as it should
+            if error.errno == errno.EMSGSIZE:
+                self._mtu = read_number(nic_folder(self._nic) / "mtu") or self._mtu
 
     def say_goodbye(self) -> None:
         """Tells the switch to stop marking toward us, and to expect no more answers."""

@@ -108,7 +108,8 @@ def test_full_queues_at_the_host_and_the_switch_are_not_link_loss():
         )
         with Stream(lab, first) as one, Stream(lab, second) as other:
             results = one.wait(), other.wait()
-        delivered_mbit = sum(each.sent - each.lost for each in results) * 4154 * 8 / 3e6
+        elapsed_ns = max(each.end_ns for each in results) - min(each.start_ns for each in results)
+        delivered_mbit = sum(each.sent - each.lost for each in results) * 4154 * 8e3 / elapsed_ns
         assert 0 < delivered_mbit < 25
         assert rail(lab, "h1/rail0")["tx"]["dropped_locally"] > 1000
         assert verdicts(lab) == []

@@ -195,6 +195,16 @@ def test_routes_that_could_not_be_put_back_whole_are_left_alone(lab):
     assert [routes().count(text) for text in ("expires", "pref high", "advmss")] == [1, 1, 2]
 
 
+def test_a_rail_whose_mtu_was_lowered_still_fails_back():
+    with make_lab(mtu=9000) as lab:
+        on_host(lab, "h0", "ip", "link", "set", "rail0", "mtu", "4200")
+        lab.inject(Fault("h0/rail0", "blackhole"))
+        wait_for_rail(lab, "h0/rail0", in_use=False)
+        lab.clear()
+        wait_for_rail(lab, "h0/rail0", in_use=True)
+        assert "mtu 4168" in on_host(lab, "h0", "ip", "route").stdout
+
+
 def test_a_repair_that_brings_a_new_switch_is_followed():
     with make_lab() as lab:
         lab.inject(Fault("h0/rail0", "down"))
