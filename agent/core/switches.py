@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 
-from railguard.bpf.wire.bitmap import Bitmap
+from railguard.bpf.wire.bitmap import Bitmap, ports_in
 from railguard.bpf.wire.reports import Report, ReportStore
 from railguard.common.verdict import Cause, Direction, State, Verdict
 
@@ -78,9 +78,6 @@ class SwitchView:
     def _poll_spines(self) -> None:
         """One spine that loses a ToR has a bad link. Only all of them together prove it dead."""
         spines = [report for report in self._store.reports.values() if report.spines]
-        votes: Counter[int] = Counter()
-        for report in spines:
-            ports = report.bitmap.ports
-            votes.update(Bitmap(ports, down=report.bitmap.down).changed_ports(Bitmap(ports)))
+        votes = Counter(tor for report in spines for tor in ports_in(report.bitmap.down))
         needed = max((report.spines for report in spines), default=0)
         self.lost = {tor for tor, count in votes.items() if count >= needed}

@@ -32,8 +32,12 @@ class Bitmap:
         changed = ((1 << self.ports) - 1) ^ ((1 << other.ports) - 1)
         for mine, theirs in zip(self.planes, other.planes, strict=True):
             changed |= mine ^ theirs
-        for first, length in _runs(changed):
-            yield from range(first, first + length)
+        return ports_in(changed)
+
+
+def ports_in(plane: int) -> Iterator[int]:
+    for first, length in _runs(plane):
+        yield from range(first, first + length)
 
 
 def _runs(plane: int) -> Iterator[tuple[int, int]]:

@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import pytest
 
@@ -56,6 +57,37 @@ def test_a_state_file_that_cannot_be_used_is_refused_and_kept(tmp_path, text):
     with pytest.raises(RailguardError, match="aside to start afresh"):
         store.load(path)
     assert path.read_text() == text
+
+
+def test_a_version_1_ledger_and_journal_open(tmp_path):
+    route = {
+        "interface": "eth0",
+        "family": 0,
+        "table": 254,
+        "destination": "0.0.0.0/0",
+        "priority": 0,
+        "gateway": "192.0.2.1",
+        "protocol": 4,
+        "source": None,
+        "onlink": False,
+        "metrics": [["mtu", 1400]],
+    }
+    changes = {
+        "neighbours": {"eth0 192.0.2.1": "020000000001"},
+        "theirs": [],
+        "sysctls": {"/proc/sys/net/ipv6/conf/eth0/keep_addr_on_down": "0"},
+        "mtus": {"eth0": 1500},
+    }
+    boot_id = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+    (tmp_path / "ledger.json").write_text(
+        json.dumps({"version": 1, "boot_id": boot_id, "routes": [route], **changes})
+    )
+    assert Ledger.load(tmp_path / "ledger.json") == Ledger(
+        [Route(**route | {"metrics": (("mtu", 1400),)})], **changes
+    )
+
+    (tmp_path / "journal.jsonl").write_text('{"version": 1}\n{"seq": 7, "event": "start"}\n')
+    assert Journal(tmp_path / "journal.jsonl", 10).after(0) == [{"seq": 7, "event": "start"}]
 
 
 def test_the_ledger_lasts_until_a_reboot(tmp_path):
