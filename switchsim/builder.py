@@ -174,11 +174,13 @@ def _configure_host(netlink: IPRoute, topology: Topology, host: str) -> None:
 
 def _one_queue_a_cpu(ifname: str) -> None:
     """A veth's queue is a ring that some CPU must empty. Real links wait for no CPU."""
+    if _queues() == 1:  # the kernel refuses to steer among one queue
+        return
     with namespaces.own_sysfs() as sysfs:
         for queue in range(_queues()):
             cpus = sum(1 << cpu for cpu in range(queue, os.cpu_count() or 1, _queues()))
             path = sysfs / f"class/net/{ifname}/queues/tx-{queue}/xps_cpus"
-            if _queues() > 1 and path.exists():
+            if path.exists():
                 path.write_text(cpus.to_bytes(-(-cpus.bit_length() // 32) * 4, "big").hex(",", 4))
 
 

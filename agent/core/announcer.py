@@ -75,8 +75,6 @@ class Announcer:
         The rails that we take to be shared may be the very ones that the peer has just lost, and
         its news cannot reach us either. So where they are few, one copy goes another way.
         """
-        if not peer.announcement.rails:
-            return []
         shared = pairs(own, peer.rails)
         chosen = self._in_turn(shared, copies)
         if len(shared) == 1 or not peer.heard:

@@ -21,6 +21,10 @@ class LossTest:
         self._score = 0.0
         self._events = 0
 
+    @property
+    def share(self) -> float:
+        return self.lost / max(self.packets, 1)
+
     def observe(self, packets: int, lost: int) -> None:
         """Takes one colour. However much it lost, it is one event: a burst raises no alarm."""
         self.clean_packets = 0 if lost > 0 else self.clean_packets + packets

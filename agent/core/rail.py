@@ -124,7 +124,7 @@ class Rail:
 
     def _estimate_loss(self) -> None:
         """Only a large change counts, so that noise does not swing traffic between bad rails."""
-        share = max(test.lost / max(test.packets, 1) for test in self._degraded if test.alarm)
+        share = max(test.share for test in self._degraded if test.alarm)
         if share > 0 and not 1 / 3 < share / self._loss_share < 3:
             self._loss_share = share
 
@@ -224,7 +224,7 @@ class Rail:
             ]
             evidence = tuple(
                 f"{name} lost {test.lost} of {test.packets} marked packets "
-                f"({format_share(test.lost / max(test.packets, 1))})"
+                f"({format_share(test.share)})"
                 for name, test, alarm in zip(("tx", "rx"), tests, alarms, strict=True)
                 if alarm
             )
