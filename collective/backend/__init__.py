@@ -1,0 +1,1 @@
+"""The process group: threads, sockets and tensors."""

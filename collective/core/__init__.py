@@ -1,0 +1,1 @@
+"""The backend's decisions, with no torch, socket or clock."""
