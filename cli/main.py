@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from railguard.cli import agents, demo, faults, lab
+from railguard.cli import agents, demo, faults, lab, plan
 from railguard.cli.errors import reporting_errors
 
 
@@ -28,6 +28,7 @@ class _Faultctl(click.Group):
         agents.status,
         agents.events,
         agents.reset,
+        plan.plan,
         demo.demo,
     ],
     context_settings={"help_option_names": ["-h", "--help"]},

@@ -38,11 +38,13 @@ def parse_duration_ns(text: str) -> int:
     return duration_ns
 
 
-def parse_rate_mbit(text: str) -> int:
+def parse_rate_mbit(text: str, most_gbit: int = 10) -> int:
     """A port reports its speed in whole Mbit/s, so a link's rate is one too."""
     mbit = _parse(text, _RATES, "rate", "200mbit") / MBIT
-    if mbit % 1 or not 1 <= mbit <= 10_000:
-        raise UsageError(f"the rate {text!r} must be a whole number of mbit from 1mbit to 10gbit")
+    if mbit % 1 or not 1 <= mbit <= most_gbit * 1000:
+        raise UsageError(
+            f"the rate {text!r} must be a whole number of mbit from 1mbit to {most_gbit}gbit"
+        )
     return int(mbit)
 
 
