@@ -81,12 +81,18 @@ def _group(hosts: Sequence[Host]) -> tuple[list[Host], list[int]]:
     seen: dict[tuple[object, ...], int] = {}
     samples: list[Host] = []
     numbers: list[int] = []
+    before, number = None, 0
+    # The hottest loop: a flat list compares faster than rails do, and neighbours seldom differ.
     for host in hosts:
-        # Plain tuples hash and compare several times faster than the rails themselves.
-        rails = [(rail.name, rail.state, rail.speed_mbit) for rail in host.rails]
-        number = seen.setdefault(tuple(rails), len(seen))
-        if number == len(samples):
-            samples.append(host)
+        fields: list[object] = []
+        for rail in host.rails:
+            fields.append(rail.name)
+            fields.append(rail.state)
+            fields.append(rail.speed_mbit)
+        if fields != before:
+            before, number = fields, seen.setdefault(tuple(fields), len(seen))
+            if number == len(samples):
+                samples.append(host)
         numbers.append(number)
     return samples, numbers
 
