@@ -1,5 +1,6 @@
 """The control socket's client. It imports nothing of the daemon."""
 
+import os
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -24,6 +25,10 @@ class AgentClient:
         [status] = self._ask({"command": "status"})
         return status
 
+    def watch(self) -> Iterator[rpc.Message]:
+        """The rails in outline, at once and again on every change. It waits for ever."""
+        return self._ask({"command": "watch"}, None)
+
     def events(self, after: int = 0, *, follow: bool = False) -> Iterator[rpc.Message]:
         """The journal past the sequence number `after`. With `follow` it waits for more."""
         request = {"command": "events", "after": after, "follow": follow}
@@ -46,3 +51,7 @@ class AgentClient:
                 f"no agent answers at {self.path} ({error.strerror or 'timed out'}); "
                 "check that railguardd is running"
             ) from error
+
+
+def own_agent() -> AgentClient:
+    return AgentClient(Path(os.environ.get(SOCKET_VARIABLE) or DEFAULT_SOCKET))

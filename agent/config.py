@@ -16,7 +16,7 @@ from railguard.bpf.structs import MAX_PEERS, MAX_RAILS
 from railguard.bpf.wire.announcement import Announcement, RailNotice
 from railguard.bpf.wire.codec import parse_name
 from railguard.common.tomlfile import Table, one_of, read_table
-from railguard.common.units import parse_duration_ns, parse_share
+from railguard.common.units import MILLISECOND, parse_duration_ns, parse_share
 
 VERSION = 1
 _LONGEST_SOCKET_PATH = 107
@@ -73,19 +73,22 @@ def read_config(path: Path) -> Config:
 def _settings(top: Table) -> Settings:
     usual = Settings()
     detection = top.table("detection").allow(
-        *("evidence", "busy_probe", "idle_probe", "retry", "missed_rounds"),
+        *("evidence", "heartbeat", "busy_probe", "idle_probe", "retry", "missed_rounds"),
         *("degraded_loss", "suspect_loss", "false_alarm"),
     )
     failback = top.table("failback").allow("hold", "max_hold", "forgive")
     sources = detection.parsed_list("evidence", one_of(list(Source)))
     if "evidence" in detection and not sources:
         raise detection.error("evidence", f"is empty; name some of {', '.join(Source)}")
+    heartbeat_ns = _duration(detection, "heartbeat", "2ms", "100ms", usual.heartbeat_ns)
+    # The switch takes ten heartbeats of quiet for a dead transmitter, so probes come sooner.
+    longest = f"{heartbeat_ns * 7.5 / MILLISECOND:g}ms"
     settings = Settings(
         protect=top.parsed("mode", one_of(("observe", "protect")), "observe") == "protect",
         evidence=frozenset(map(Source, sources)) or usual.evidence,
-        # The switch takes 20 ms of quiet for a dead transmitter, so probes come sooner than that.
-        busy_probe_ns=_duration(detection, "busy_probe", "200us", "15ms", usual.busy_probe_ns),
-        idle_probe_ns=_duration(detection, "idle_probe", "1ms", "15ms", usual.idle_probe_ns),
+        heartbeat_ns=heartbeat_ns,
+        busy_probe_ns=_duration(detection, "busy_probe", "200us", longest, usual.busy_probe_ns),
+        idle_probe_ns=_duration(detection, "idle_probe", "1ms", longest, usual.idle_probe_ns),
         retry_ns=_duration(detection, "retry", "100us", "15ms", usual.retry_ns),
         missed_rounds=detection.integer("missed_rounds", 2, 1000, usual.missed_rounds),
         degraded_loss=detection.parsed("degraded_loss", parse_share, usual.degraded_loss),

@@ -1,5 +1,6 @@
-"""What the control socket offers: `status`, `events` and `reset`."""
+"""What the control socket offers: `status`, `watch`, `events` and `reset`."""
 
+import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -8,11 +9,14 @@ from railguard.common.errors import UsageError
 from railguard.common.rpc import Message
 
 FOLLOW_POLL_S = 1.0
+WATCH_POLL_S = 0.5  # for changes that are no event: probation, or a slow rail's new speed
+WATCH_GAP_S = 0.005  # events come in bunches
 
 
 @dataclass(frozen=True)
 class Control:
     status: Callable[[], Message]
+    outline: Callable[[], Message]
     journal: Journal
     rails: Sequence[str]
     reset: Callable[[int], None]
@@ -21,6 +25,8 @@ class Control:
         match request:
             case {"command": "status"}:
                 yield self.status()
+            case {"command": "watch"}:
+                yield from self._watch()
             case {"command": "events"}:
                 yield from self._events(request.get("after", 0), bool(request.get("follow")))
             case {"command": "reset", "rail": rail} if rail in self.rails:
@@ -31,8 +37,18 @@ class Control:
                 )
             case _:
                 raise UsageError(
-                    f"no command {request.get('command')!r}; use status, events or reset"
+                    f"no command {request.get('command')!r}; use status, watch, events or reset"
                 )
+
+    def _watch(self) -> Iterator[Message | None]:
+        told = None
+        while True:
+            seq = self.journal.last_seq
+            outline = self.outline()
+            yield None if outline == told else outline
+            told = outline
+            if self.journal.after(seq, WATCH_POLL_S):
+                time.sleep(WATCH_GAP_S)
 
     def _events(self, seq: object, follow: bool) -> Iterator[Message | None]:
         if not isinstance(seq, int):

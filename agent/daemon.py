@@ -23,7 +23,7 @@ from railguard.agent.loop import Loop
 from railguard.agent.metrics import RELEASE, AgentCollector
 from railguard.agent.scribe import Scribe
 from railguard.agent.startup import Startup
-from railguard.agent.status import peer_status, rail_status
+from railguard.agent.status import outline, peer_status, rail_status
 from railguard.bpf import datapath
 from railguard.common import rpc
 from railguard.common.errors import RailguardError, UnsupportedHostError
@@ -121,7 +121,7 @@ class Daemon:
         names = [rail.name for rail in self._core.rails]
         try:
             path.parent.mkdir(mode=0o755, parents=True, exist_ok=True)
-            control = Control(self._status, self._journal, names, self._reset)
+            control = Control(self._status, self._outline, self._journal, names, self._reset)
             return rpc.Server(path, control, self._config.group_id)
         except OSError as error:
             raise RailguardError(
@@ -162,6 +162,9 @@ class Daemon:
     def _reset(self, slot: int) -> None:
         self._scribe.note({"event": "reset", "name": self._core.rails[slot].name})
         self._loop.post(Reset(slot))
+
+    def _outline(self) -> rpc.Message:
+        return {"host": self._config.name, "mode": self._mode, **outline(self._core)}
 
     def _status(self) -> rpc.Message:
         core, now_ns = self._core, time.monotonic_ns()

@@ -30,10 +30,14 @@ class Journal:
         self._lines: int | None = None  # in the file; None if it must be written anew
         self._failing = False
 
+    @property
+    def last_seq(self) -> int:
+        return int(self._events[-1]["seq"]) if self._events else 0
+
     def append(self, event: Message) -> None:
         """From one thread only. A disk that fails costs the file's copy, and nothing else."""
         with self._news:
-            event = {"seq": self._events[-1]["seq"] + 1 if self._events else 1, **event}
+            event = {"seq": self.last_seq + 1, **event}
             self._events.append(event)
             self._news.notify_all()
         try:
@@ -57,7 +61,7 @@ class Journal:
 
     def after(self, seq: int, wait_s: float = 0) -> list[Message]:
         with self._news:
-            self._news.wait_for(lambda: self._events and self._events[-1]["seq"] > seq, wait_s)
+            self._news.wait_for(lambda: self.last_seq > seq, wait_s)
             return list(takewhile(lambda event: event["seq"] > seq, reversed(self._events)))[::-1]
 
 

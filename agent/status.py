@@ -1,10 +1,38 @@
 """The core's state as JSON. It runs beside the detection thread, and only reads."""
 
 from railguard.agent.core.engine import Core
-from railguard.agent.core.peers import UNHEARD, Peer
+from railguard.agent.core.peers import UNHEARD, Peer, is_trouble
 from railguard.agent.core.rail import Rail
 from railguard.common.rpc import Message
 from railguard.common.units import SECOND
+
+
+def outline(core: Core) -> Message:
+    """What a job needs for its plan. It holds no figure that moves by itself."""
+    rails = [
+        _rail_outline(core, rail)
+        | {
+            "state": rail.health.verdict.state,
+            "probation": rail.health.probation_since_ns is not None,
+        }
+        for rail in core.rails
+    ]
+    trouble = {
+        f"{peer.name}/{name}": verdict.state
+        for peer in core.peers
+        for name, verdict in peer.verdicts.items()
+        if is_trouble(verdict)
+    }
+    return {"rails": rails, "trouble": trouble}
+
+
+def _rail_outline(core: Core, rail: Rail) -> Message:
+    return {
+        "name": rail.name,
+        "addresses": list(map(str, core.announcement.rails[rail.slot].addresses)),
+        "in_use": rail.slot in core.own.in_use or not core.settings.protect,
+        "speed_mbit": rail.speed_mbit,
+    }
 
 
 def rail_status(core: Core, rail: Rail, now_ns: int) -> Message:
@@ -28,14 +56,12 @@ def rail_status(core: Core, rail: Rail, now_ns: int) -> Message:
         for name, totals in zip(("tx", "rx"), rail.audit.totals, strict=True)
     }
     return {
-        "name": rail.name,
+        **_rail_outline(core, rail),
         **health.verdict.as_json(),
-        "in_use": rail.slot in core.own.in_use or not core.settings.protect,
         "switch": switch,
         "port": port,
         "bitmap": by_switch.state if by_switch else "unknown",
         "counting": rail.audit.calibrated and rail.prober.answering,
-        "speed_mbit": rail.speed_mbit,
         "strikes": health.strikes(now_ns),
         "relapses": health.relapses,
         "probation": probation,
@@ -45,8 +71,14 @@ def rail_status(core: Core, rail: Rail, now_ns: int) -> Message:
 
 def peer_status(peer: Peer) -> Message:
     names, in_use = peer.rails
+    speeds = {notice.name: notice.speed_mbit for notice in peer.announcement.rails}
     rails = [
-        {"name": name, **peer.verdicts.get(name, UNHEARD).as_json(), "in_use": number in in_use}
+        {
+            "name": name,
+            **peer.verdicts.get(name, UNHEARD).as_json(),
+            "in_use": number in in_use,
+            "speed_mbit": speeds.get(name),
+        }
         for number, name in enumerate(names)
     ]
     mode = "protect" if peer.announcement.protects else "observe"

@@ -33,7 +33,7 @@ socket_option = click.option(
 )
 
 
-def _choose(host: str | None, socket: Path | None) -> list[AgentClient]:
+def choose_agents(host: str | None, socket: Path | None) -> list[AgentClient]:
     """The one named; else this host's own; else all of the lab's."""
     if host is not None and socket:
         raise UsageError("--host and --socket each name an agent; give only one")
@@ -77,7 +77,7 @@ def _fail_on(errors: list[RailguardError]) -> None:
 @json_option
 def status(host: str | None, socket: Path | None, as_json: bool) -> None:
     """Show the state of each rail."""
-    agents = _choose(host, socket)
+    agents = choose_agents(host, socket)
     hosts, errors = _ask_each(agents, AgentClient.status)
     rails = [{"host": each["host"], **rail} for each in hosts for rail in each["rails"]]
     if as_json:
@@ -138,7 +138,7 @@ def events(host: str | None, socket: Path | None, follow: bool, as_json: bool) -
     """Print the journal: verdicts, failovers and peers."""
     show = _print_json_line if as_json else _print_event
     histories, errors = _ask_each(
-        _choose(host, socket), lambda agent: (agent, list(agent.events()))
+        choose_agents(host, socket), lambda agent: (agent, list(agent.events()))
     )
     for event in sorted(
         (each for _, history in histories for each in history), key=lambda each: each["time"]
@@ -195,7 +195,7 @@ def reset(rail: str, socket: Path | None) -> None:
     RAIL is rail0 on this host, or h0/rail0 in the lab. It must still pass its probation.
     """
     host, _, name = rail.rpartition("/")
-    agents = _choose(host or None, socket)
+    agents = choose_agents(host or None, socket)
     if len(agents) > 1:
         raise UsageError(f"name the host too, like h0/{name}")
     agents[0].reset(name)

@@ -114,7 +114,10 @@ class Core:
             case seen.CarrierChanged():
                 rail.on_carrier(evidence)
             case seen.NicSample():
+                speed_mbit = rail.speed_mbit
                 rail.on_sample(evidence)
+                if rail.speed_mbit != speed_mbit:
+                    return self._judge(now_ns, rail) + self._tell(now_ns)
             case seen.Reset():
                 rail.reset()
                 return [*self._judge(now_ns, rail), *self._tell(now_ns), Remember()]
@@ -200,6 +203,7 @@ class Core:
                 rail.port,
                 rail.slot in self.own.in_use,
                 *rail.health.verdict.gist,
+                rail.speed_mbit,
             )
             for rail, notice in zip(self.rails, self._notices, strict=True)
         )

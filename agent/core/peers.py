@@ -133,12 +133,13 @@ class Peers:
         steers = self._protect and peer.announcement.protects
         actions = self._paths.set_peer(peer.number, peer.rails if steers else None)
 
-        before, peer.verdicts = peer.verdicts, {}
+        before, verdicts = peer.verdicts, {}
         for notice, finding in zip(notices, findings, strict=True):
             old = before.get(notice.name, UNHEARD)
-            new = peer.verdicts[notice.name] = _verdict(peer, notice, finding)
-            if new.gist != old.gist and (_is_trouble(new) or _is_trouble(old)):
+            new = verdicts[notice.name] = _verdict(peer, notice, finding)
+            if new.gist != old.gist and (is_trouble(new) or is_trouble(old)):
                 actions.append(VerdictChanged(f"{peer.name}/{notice.name}", new))
+        peer.verdicts = verdicts  # whole, since other threads read it
         return actions
 
 
@@ -164,6 +165,6 @@ def _verdict(peer: Peer, notice: RailNotice, switch: Verdict | None) -> Verdict:
     return switch if switch and notice.in_use else UNHEARD
 
 
-def _is_trouble(verdict: Verdict) -> bool:
+def is_trouble(verdict: Verdict) -> bool:
     """Agents start and stop all the time. That is no news about a rail."""
     return verdict.state not in (State.HEALTHY, State.UNKNOWN)

@@ -11,7 +11,8 @@ from railguard.common.units import MILLISECOND, SECOND
 RETRY_COPIES = 2
 REVIVING_ECHOES = 3
 BUSY_FOR_NS = SECOND  # training traffic comes in bursts; stay alert between them
-DEAF_AFTER_NS = 10 * MILLISECOND  # five heartbeats
+DEAF_AFTER_HEARTBEATS = 5
+TESTING_PROBE_NS = 4 * MILLISECOND  # at most; test frames leave with the probes, a few at a time
 
 
 class Prober:
@@ -24,7 +25,9 @@ class Prober:
         self.unanswered_probes = 0
         self.missed_total = 0
         self.still_hears: bool | None = None  # while dead: does anything arrive? None: too soon
+        self.testing = False
         self._settings = settings
+        self._deaf_after_ns = DEAF_AFTER_HEARTBEATS * settings.heartbeat_ns
         self.waiting = False
         self._missed_rounds = 0
         self._good_rounds = 0
@@ -72,6 +75,8 @@ class Prober:
         self.waiting = False
         busy = self._sent_ns < self._busy_until_ns
         interval_ns = self._settings.busy_probe_ns if busy else self._settings.idle_probe_ns
+        if self.testing:
+            interval_ns = min(interval_ns, TESTING_PROBE_NS)
         self.due_ns = _next_multiple(self._sent_ns, interval_ns)
 
     def _miss(self) -> None:
@@ -92,7 +97,7 @@ class Prober:
             self._arrivals = received + counts.heartbeats
             self._heard_in_round, self._heard_ns = self.sequence, now_ns
             self.expects_echo |= counts.heartbeats > 0  # anyone can send a marked packet
-        elif self.dead and now_ns - self._heard_ns >= DEAF_AFTER_NS:
+        elif self.dead and now_ns - self._heard_ns >= self._deaf_after_ns:
             self._heard_in_round, self.still_hears = 0, False
 
 

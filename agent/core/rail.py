@@ -90,7 +90,8 @@ class Rail:
                 self.slot, copies, prober.sequence, colour, marking, counts.heartbeats, tally
             )
         ]
-        if not self.health.in_service and prober.answering:
+        prober.testing = not self.health.in_service and prober.answering
+        if prober.testing:
             actions.append(self._tests(now_ns))
         return actions
 

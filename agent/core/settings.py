@@ -18,6 +18,7 @@ class Source(StrEnum):
 class Settings:
     protect: bool = False
     evidence: frozenset[Source] = frozenset(Source)
+    heartbeat_ns: int = 2 * MILLISECOND
     busy_probe_ns: int = MILLISECOND
     idle_probe_ns: int = 10 * MILLISECOND
     retry_ns: int = 300 * MICROSECOND

@@ -10,6 +10,7 @@ from railguard.bpf.wire.codec import MalformedError, Reader, sized
 from railguard.common.verdict import Cause, Direction, State
 
 _RAIL = struct.Struct("!BBBBIH")
+_SPEED = struct.Struct("!I")
 _PROTECTS, _LEAVING = 1, 2
 _IN_USE, _HAS_PORT = 1, 2
 
@@ -40,6 +41,7 @@ class RailNotice:
     state: State = State.UNKNOWN
     direction: Direction | None = None
     cause: Cause | None = None
+    speed_mbit: int | None = None
 
 
 @dataclass(frozen=True)
@@ -62,7 +64,8 @@ def _encode_rail(rail: RailNotice) -> bytes:
         *(rail.port or (0, 0)),
     )
     addresses = b"".join(sized(address.packed) for address in rail.addresses)
-    return sized(fixed + sized(rail.name.encode()) + sized(addresses))
+    speed = _SPEED.pack(rail.speed_mbit) if rail.speed_mbit else b""
+    return sized(fixed + sized(rail.name.encode()) + sized(addresses) + speed)
 
 
 def encode(announcement: Announcement) -> bytes:
@@ -94,6 +97,7 @@ def _decode_rail(record: Reader) -> RailNotice:
         state=_by_code(_STATES, state),
         direction=_by_code(_DIRECTIONS, direction),
         cause=_by_code(_CAUSES, cause),
+        speed_mbit=record.unpack(_SPEED)[0] or None if record else None,
     )
 
 

@@ -18,8 +18,13 @@ def journal(tmp_path):
 
 
 @pytest.fixture
-def client(tmp_path, journal):
-    control = Control(lambda: {"host": "h0"}, journal, ["rail0"], lambda slot: None)
+def outline():
+    return {"trouble": {}}
+
+
+@pytest.fixture
+def client(tmp_path, journal, outline):
+    control = Control(lambda: {"host": "h0"}, outline.copy, journal, ["rail0"], lambda slot: None)
     with contextlib.closing(rpc.Server(tmp_path / "s", control)) as server:
         server.start()
         yield AgentClient(tmp_path / "s")
@@ -30,6 +35,16 @@ def send(client, line):
     sock.connect(str(client.path))
     sock.sendall(line)
     return sock
+
+
+def test_a_watcher_hears_of_changes_with_or_without_an_event(client, journal, outline):
+    outlines = client.watch()
+    assert next(outlines) == {"trouble": {}}
+    journal.append({})  # no change, so nothing is sent for it
+    outline["trouble"] = {"h1/rail0": "down"}
+    assert next(outlines) == {"trouble": {"h1/rail0": "down"}}
+    outline["trouble"] = {}
+    assert next(outlines) == {"trouble": {}}
 
 
 def test_a_follower_gets_the_history_and_then_the_news(client, journal):

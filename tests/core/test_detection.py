@@ -212,6 +212,14 @@ def test_a_slow_rail_is_reported_and_kept():
     assert world.state() == "healthy"
 
 
+def test_peers_are_told_each_new_speed():
+    world = running()
+    for speed_mbit in (200_000, 100_000):  # the second changes no verdict
+        world.links[0].speed_mbit = speed_mbit
+        world.run(0.2)
+        assert world.core.announcement.rails[0].speed_mbit == speed_mbit
+
+
 def test_only_the_switch_sees_it_and_the_host_moves():
     world = running(evidence=frozenset([Source.BITMAPS]))
     world.report(0)

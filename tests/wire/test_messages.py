@@ -24,6 +24,7 @@ notices = st.builds(
     state=st.sampled_from(State),
     direction=st.none() | st.sampled_from(Direction),
     cause=st.none() | st.sampled_from(Cause),
+    speed_mbit=st.none() | st.integers(1, 2**32 - 1),
 )
 announcements = st.builds(
     Announcement,
