@@ -1,5 +1,6 @@
 """faultctl lab."""
 
+import shutil
 from typing import Any
 
 import click
@@ -8,11 +9,11 @@ from railguard.agent.core.settings import Source
 from railguard.cli.output import json_option, print_json, print_table
 from railguard.common.errors import RailguardError, UsageError
 from railguard.common.units import parse_duration_ns, parse_rate_mbit
-from railguard.switchsim import lifecycle
-from railguard.switchsim.enter import exec_on_host
+from railguard.switchsim import jobs, lifecycle
+from railguard.switchsim.enter import exec_on_host, search_path
 from railguard.switchsim.lab import Lab
 from railguard.switchsim.layout import Layout
-from railguard.switchsim.topology import Topology
+from railguard.switchsim.topology import SLOW_LINK_MBIT, Topology
 from railguard.switchsim.traffic import Stream, StreamSpec
 
 
@@ -39,7 +40,13 @@ def lab() -> None:
 @click.option(
     "--evidence", metavar="LIST", help=f"Have the agents use only some of {','.join(Source)}."
 )
+@click.option(
+    "--timers",
+    type=click.Choice(["fast", "slow"]),
+    help=f"Slow ones leave the CPU to traffic; they are the default up to {SLOW_LINK_MBIT}mbit.",
+)
 def up(
+    timers: str | None,
     rate: str | None,
     switch: str,
     ipv6_only: bool,
@@ -50,7 +57,10 @@ def up(
 ) -> None:
     """Build the lab. Returns once every rail is ready."""
     rate_mbit = None if rate is None else parse_rate_mbit(rate)
-    topology = Topology(**sizes, rate_mbit=rate_mbit, smart=switch == "smart", ipv4=not ipv6_only)
+    slow = timers == "slow" if timers else rate_mbit is not None and rate_mbit <= SLOW_LINK_MBIT
+    topology = Topology(
+        **sizes, rate_mbit=rate_mbit, smart=switch == "smart", ipv4=not ipv6_only, slow_timers=slow
+    )
     settings: dict[str, Any] = {"mode": mode}
     if evidence is not None:
         sources = evidence.split(",")
@@ -113,6 +123,20 @@ def execute(host: str, command: tuple[str, ...]) -> None:
         exec_on_host(running.layout, running.topology.check_host(host), words)
     except OSError as error:
         raise RailguardError(f"cannot run {words[0]!r} on {host}: {error.strerror}") from error
+
+
+@lab.command(context_settings={"allow_interspersed_args": False})
+@click.option("--ranks-per-host", default=1)
+@click.argument("command", nargs=-1, required=True)
+def run(ranks_per_host: int, command: tuple[str, ...]) -> None:
+    """Run COMMAND on every host, as the ranks of one torch.distributed job.
+
+    COMMAND may also be torchrun, which is then told of the other hosts.
+    """
+    running = current_lab()
+    if not shutil.which(command[0], path=search_path()):
+        raise RailguardError(f"cannot run {command[0]!r}: there is no such program")
+    jobs.run(running, command, ranks_per_host)
 
 
 @lab.command()

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from railguard.cli import agents, demo, faults, lab, plan
+from railguard.cli import agents, bench, demo, faults, lab, plan
 from railguard.cli.errors import reporting_errors
 
 
@@ -29,6 +29,7 @@ class _Faultctl(click.Group):
         agents.events,
         agents.reset,
         plan.plan,
+        bench.bench,
         demo.demo,
     ],
     context_settings={"help_option_names": ["-h", "--help"]},

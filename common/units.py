@@ -1,4 +1,4 @@
-"""Durations, rates and shares, as people write them."""
+"""Durations, rates, sizes and shares, as people write them."""
 
 import re
 from collections.abc import Mapping
@@ -19,6 +19,7 @@ _DURATIONS = {
     "us": MICROSECOND,
 }
 _RATES = {"gbit": 1000 * MBIT, "mbit": MBIT, "kbit": 1000}
+_SIZES = {"G": 1 << 30, "M": 1 << 20, "K": 1 << 10, "": 1}
 _QUANTITY = re.compile(r"\s*(\d{1,12}(?:\.\d{1,12})?|\.\d{1,12})\s*([a-z%]+)\s*", re.ASCII)
 
 
@@ -46,6 +47,19 @@ def parse_rate_mbit(text: str, most_gbit: int = 10) -> int:
             f"the rate {text!r} must be a whole number of mbit from 1mbit to {most_gbit}gbit"
         )
     return int(mbit)
+
+
+def parse_size(text: str) -> int:
+    """In bytes, with powers of 1,024, as nccl-tests has them."""
+    match = re.fullmatch(r"(\d{1,12}) ?([KMG]?)(?:I?B)?", text.strip().upper(), re.ASCII)
+    if not match or int(match[1]) * _SIZES[match[2]] > 4 << 30:
+        raise UsageError(f"{text!r} is not a size up to 4G; write a whole number, like 512 or 16M")
+    return int(match[1]) * _SIZES[match[2]]
+
+
+def format_size(size_bytes: int) -> str:
+    unit = next(name for name, size in _SIZES.items() if size_bytes % size == 0)
+    return f"{size_bytes // _SIZES[unit]}{unit}"
 
 
 def parse_share(text: str) -> float:

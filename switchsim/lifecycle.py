@@ -23,7 +23,7 @@ from railguard.common.system import require_root
 from railguard.switchsim import builder, namespaces, processes
 from railguard.switchsim.lab import METRICS_PORT, Lab
 from railguard.switchsim.layout import NAME_VARIABLE, ROOT, Layout
-from railguard.switchsim.topology import MANAGEMENT, Topology
+from railguard.switchsim.topology import MANAGEMENT, SLOW_DETECTION, Topology
 
 _INTERRUPTS = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
 
@@ -134,6 +134,8 @@ def _make(layout: Layout, topology: Topology, settings: Mapping[str, Any]) -> No
         ) from error
     for host in topology.host_names:
         config = _agent_config(layout, topology, host) | dict(settings)
+        if topology.slow_timers:
+            config["detection"] = SLOW_DETECTION | config.get("detection", {})
         write_atomically(layout.file(host, "agent.toml"), tomli_w.dumps(config))
 
 

@@ -19,6 +19,9 @@ MANAGEMENT = "mgmt"
 MAX_TORS = 32
 LIMITS = {"hosts": (1, 64), "rails": (1, 8), "spines": (1, 8), "mtu": (1500, 9000)}
 FIRST_SPINE_ID = 1000
+SLOW_LINK_MBIT = 100  # `lab up` gives such a lab slow timers, unless told otherwise
+SLOWDOWN = 5  # of the switches' timers
+SLOW_DETECTION = {"heartbeat": "10ms", "busy_probe": "25ms", "idle_probe": "50ms"}
 
 
 class End(NamedTuple):
@@ -71,6 +74,7 @@ class Topology:
     mtu: int = 4200
     smart: bool = True
     ipv4: bool = True  # on the rails; they always have IPv6
+    slow_timers: bool = False  # so that a large lab leaves the CPU to its traffic
 
     def __post_init__(self) -> None:
         for name, (low, high) in LIMITS.items():

@@ -20,6 +20,7 @@ from railguard.switchsim.layout import Layout
 from railguard.switchsim.switch.relay import LIFETIME_NS, Relay, Send
 from railguard.switchsim.switch.spine import SpinePorts
 from railguard.switchsim.switch.tor import TorPorts
+from railguard.switchsim.topology import SLOWDOWN
 
 PRIORITY = 5
 
@@ -32,6 +33,7 @@ class Control:
         below = [str(link.lower.addresses[0].ip) for link in links]
         above = [str(link.upper.addresses[0].ip) for link in topology.links_above(name)]
         self.smart = topology.smart
+        self._slowdown = SLOWDOWN if topology.slow_timers else 1
         self._ports = TorPorts(switch, links, topology.smart) if above else SpinePorts(below)
         self._relay = Relay(switch, 0 if above else topology.spines, epoch, above, below)
         self._channel = Channel(name, read_keys(layout.key_file), epoch, os.urandom)
@@ -51,7 +53,7 @@ class Control:
                     self._receive(ready)
             now_ns = time.monotonic_ns()
             if now_ns >= ports_due_ns:  # from now, not from the last: a late turn is never made up
-                ports_due_ns = now_ns + ports.interval_ns
+                ports_due_ns = now_ns + ports.interval_ns * self._slowdown
                 ports.on_due()
             self._send(relay.on_bitmap(now_ns, ports.bitmap()))
             if now_ns >= relay.due_ns:

@@ -1,0 +1,318 @@
+"""The process group, in torch's own words."""
+
+import atexit
+import functools
+import os
+import threading
+import time
+from collections.abc import Callable, Sequence
+from datetime import timedelta
+from typing import Any, NoReturn
+
+import torch
+import torch.distributed as dist
+
+from railguard.collective.backend import tags, threads
+from railguard.collective.backend.engine import COLLECTIVES
+from railguard.collective.backend.jobs import Collective
+from railguard.collective.backend.member import Member
+from railguard.collective.backend.messages import Receive, Send
+from railguard.collective.backend.operations import Operations
+from railguard.collective.backend.work import Tensors, Work
+from railguard.collective.errors import UnsupportedError
+from railguard.collective.plan import Plan
+from railguard.collective.registration import NAME
+
+CUDA_VARIABLE = "RAILGUARD_CUDA"
+# A message of one TCP segment arrives whole or not at all, so closing its lane always wakes the
+# thread that waits for it. Only for those may that thread be the caller's.
+ONE_SEGMENT_BYTES = 1024
+
+Tensor = torch.Tensor
+Options = Any
+
+_open: set["ProcessGroupRailguard"] = set()
+
+
+def _first_tensor(value: Any) -> Tensor | None:
+    if isinstance(value, list | tuple):
+        return next((found for each in value if (found := _first_tensor(each)) is not None), None)
+    return value if isinstance(value, Tensor) else None
+
+
+def _or_nccl(name: str) -> Callable[[Callable[..., dist.Work]], Callable[..., dist.Work]]:
+    """Hands a call with CUDA tensors to NCCL's method of this name, unless they are staged."""
+
+    def decorate(method: Callable[..., dist.Work]) -> Callable[..., dist.Work]:
+        @functools.wraps(method)
+        def choose(self: "ProcessGroupRailguard", *arguments: Any, **named: Any) -> dist.Work:
+            if self._uses_nccl:
+                tensor = _first_tensor(arguments)
+                if tensor is not None and tensor.is_cuda:
+                    work: dist.Work = getattr(self._nccl(), name)(*arguments, **named)
+                    return work
+            return method(self, *arguments, **named)
+
+        return choose
+
+    return decorate
+
+
+def _only(tensors: Sequence[Any], name: str) -> Any:
+    if len(tensors) != 1:
+        raise UnsupportedError(f"railguard's {name} takes one tensor a rank, not {len(tensors)}")
+    return tensors[0]
+
+
+def _op(opts: Options) -> str:
+    """Called directly, a group's methods also take a bare operation, or nothing."""
+    op = getattr(opts, "reduceOp", opts)
+    return "SUM" if op is None else str(getattr(op, "op", op).name)
+
+
+class ProcessGroupRailguard(dist.ProcessGroup):
+    def __init__(
+        self, store: dist.Store, rank: int, global_ranks: Sequence[int], timeout: timedelta
+    ) -> None:
+        super().__init__(rank, len(global_ranks))
+        cuda = os.environ.get(CUDA_VARIABLE) or "nccl"
+        if cuda not in ("nccl", "staged"):
+            raise ValueError(f"{CUDA_VARIABLE} is {cuda!r}; set it to nccl or staged")
+        self._uses_nccl = cuda == "nccl" and torch.backends.cuda.is_built()  # type: ignore[no-untyped-call]
+        self._nccl_group: Any = None
+        self._nccl_lock = threading.Lock()
+        self._store = store
+        self._timeout = timeout
+        self._global_ranks = global_ranks
+        self._size = len(global_ranks)
+        self._name = self._description = ""
+        self._member = Member(store, rank, global_ranks, timeout.total_seconds())
+        self._operations = Operations(rank, self._size, self._member.small_bytes)
+        _open.add(self)
+
+    @property
+    def plan(self) -> Plan:
+        return self._member.plan
+
+    def _nccl(self) -> Any:
+        """Made on first use, so a job with no CUDA tensors needs no GPU."""
+        with self._nccl_lock:
+            if self._nccl_group is None:
+                if not dist.is_nccl_available():
+                    raise UnsupportedError(f"this torch has no NCCL; set {CUDA_VARIABLE}=staged")
+                store = dist.PrefixStore("nccl", self._store)
+                self._nccl_group = dist.ProcessGroupNCCL(
+                    store, self.rank(), self._size, self._timeout
+                )
+            return self._nccl_group
+
+    def _start(self, job: Collective, opts: Options) -> Work:
+        brief = job.movement is None and job.tally.part.nbytes <= ONE_SEGMENT_BYTES
+        self._member.engine.submit(COLLECTIVES, job, brief and not getattr(opts, "asyncOp", True))
+        return job.work
+
+    def _each(self, works: list[dist.Work], tensors: Tensors) -> dist.Work:
+        """One handle for several operations."""
+        whole = Work(tensors)
+
+        def finish(futures: Any) -> None:
+            try:
+                for work in works:
+                    work.wait()
+            except RuntimeError as error:
+                whole.finish(str(error))
+            else:
+                whole.finish()
+
+        threads.run(functools.partial(finish, None))
+        return whole
+
+    def _parts(self, tensor: Tensor, name: str, sizes: Sequence[int] = ()) -> Tensors:
+        """Views of a tensor that holds a part for each rank."""
+        if sizes:
+            if len(sizes) != self._size or sum(sizes) != len(tensor):
+                raise ValueError(f"{name} cannot split {len(tensor)} rows into {list(sizes)}")
+            return list(tensor.data.split(list(sizes)))
+        if tensor.numel() % self._size:
+            raise ValueError(f"{name} cannot share {tensor.numel()} among {self._size} ranks")
+        if tensor.dim() and len(tensor) % self._size == 0:
+            return list(tensor.data.tensor_split(self._size))
+        if not tensor.is_contiguous():
+            raise UnsupportedError(f"{name} needs a contiguous tensor, or rows to share evenly")
+        return list(tensor.data.view(-1).tensor_split(self._size))
+
+    @_or_nccl("allreduce")
+    def allreduce(self, tensors: Tensors | Tensor, opts: Options = None) -> dist.Work:
+        tensor = tensors if isinstance(tensors, Tensor) else _only(tensors, "all_reduce")
+        return self._start(self._operations.all_reduce(tensor, _op(opts)), opts)
+
+    @_or_nccl("reduce")
+    def reduce(self, tensors: Tensors, opts: Options) -> dist.Work:
+        job = self._operations.reduce(_only(tensors, "reduce"), _op(opts), opts.rootRank)
+        return self._start(job, opts)
+
+    @_or_nccl("broadcast")
+    def broadcast(self, tensors: Tensors, opts: Options = None) -> dist.Work:
+        root = getattr(opts, "rootRank", 0)
+        return self._start(self._operations.broadcast(_only(tensors, "broadcast"), root), opts)
+
+    @_or_nccl("allgather")
+    def allgather(self, outputs: list[Tensors], inputs: Tensors, opts: Options = None) -> dist.Work:
+        parts, tensor = _only(outputs, "all_gather"), _only(inputs, "all_gather")
+        return self._start(self._operations.all_gather(parts, tensor, parts), opts)
+
+    @_or_nccl("_allgather_base")
+    def all_gather_single(self, output: Tensor, tensor: Tensor, opts: Options = None) -> dist.Work:
+        parts = self._parts(output, "all_gather")
+        return self._start(self._operations.all_gather(parts, tensor, [output]), opts)
+
+    @_or_nccl("reduce_scatter")
+    def reduce_scatter(
+        self, outputs: Tensors, inputs: list[Tensors], opts: Options = None
+    ) -> dist.Work:
+        output, parts = _only(outputs, "reduce_scatter"), _only(inputs, "reduce_scatter")
+        return self._start(self._operations.reduce_scatter(output, parts, _op(opts)), opts)
+
+    @_or_nccl("_reduce_scatter_base")
+    def reduce_scatter_single(
+        self, output: Tensor, tensor: Tensor, opts: Options = None
+    ) -> dist.Work:
+        parts = self._parts(tensor, "reduce_scatter")
+        return self._start(self._operations.reduce_scatter(output, parts, _op(opts)), opts)
+
+    @_or_nccl("gather")
+    def gather(self, outputs: list[Tensors], inputs: Tensors, opts: Options) -> dist.Work:
+        parts = outputs[0] if outputs else []
+        job = self._operations.gather(parts, _only(inputs, "gather"), opts.rootRank)
+        return self._start(job, opts)
+
+    @_or_nccl("scatter")
+    def scatter(self, outputs: Tensors, inputs: list[Tensors], opts: Options) -> dist.Work:
+        parts = inputs[0] if inputs else []
+        job = self._operations.scatter(_only(outputs, "scatter"), parts, opts.rootRank)
+        return self._start(job, opts)
+
+    @_or_nccl("alltoall")
+    def alltoall(self, outputs: Tensors, inputs: Tensors, opts: Options = None) -> dist.Work:
+        return self._start(self._operations.all_to_all(outputs, inputs, outputs), opts)
+
+    @_or_nccl("alltoall_base")
+    def all_to_all_single(
+        self,
+        output: Tensor,
+        tensor: Tensor,
+        output_sizes: Sequence[int],
+        input_sizes: Sequence[int],
+        opts: Options = None,
+    ) -> dist.Work:
+        outputs = self._parts(output, "all_to_all", output_sizes)
+        inputs = self._parts(tensor, "all_to_all", input_sizes)
+        return self._start(self._operations.all_to_all(outputs, inputs, [output]), opts)
+
+    def barrier(self, opts: Options = None) -> dist.Work:
+        """As under NCCL, what was queued on the GPU for this group is finished first."""
+        if self._nccl_group is not None:
+            torch.cuda.synchronize()
+        return self._start(self._operations.barrier(), opts)
+
+    @_or_nccl("send")
+    def send(self, tensors: Tensors, rank: int, tag: int) -> dist.Work:
+        call = self._message("send to", rank, tag)
+        job = Send(call, self._member.engine.ledger, _only(tensors, "send"), rank, tag)
+        self._member.engine.submit((Send, rank, tag), job)
+        return job.work
+
+    @_or_nccl("recv")
+    def recv(self, tensors: Tensors, rank: int | None, tag: int) -> dist.Work:
+        call = self._message("recv from", rank, tag)
+        job = Receive(call, self._member.engine.ledger, _only(tensors, "recv"), rank, tag)
+        self._member.engine.submit((Receive, rank, tag), job)
+        return job.work
+
+    @_or_nccl("recv_anysource")
+    def recv_anysource(self, tensors: Tensors, tag: int) -> dist.Work:
+        return self.recv(tensors, None, tag)
+
+    def _message(self, verb: str, rank: int | None, tag: int) -> str:
+        if not 0 <= tag < 1 << tags.BITS:
+            raise ValueError(f"tag {tag} is out of range; use 0 to {(1 << tags.BITS) - 1}")
+        if self._size == 1 or rank == self.rank() or not 0 <= (rank or 0) < self._size:
+            raise ValueError(f"cannot {verb} rank {rank}: it is no other rank of this group")
+        peer = "any rank" if rank is None else f"rank {self._global_ranks[rank]}"
+        return f"{verb} {peer} with tag {tag}"
+
+    def allreduce_coalesced(self, tensors: Tensors, opts: Options = None) -> dist.Work:
+        single = dist.AllreduceOptions()
+        single.reduceOp = opts.reduceOp if opts else single.reduceOp
+        return self._each([self.allreduce([tensor], single) for tensor in tensors], tensors)
+
+    def all_gather_single_coalesced(
+        self, outputs: Tensors, inputs: Tensors, opts: Options = None
+    ) -> dist.Work:
+        pairs = zip(outputs, inputs, strict=True)
+        return self._each([self.all_gather_single(*pair) for pair in pairs], outputs)
+
+    def reduce_scatter_single_coalesced(
+        self, outputs: Tensors, inputs: Tensors, opts: Options
+    ) -> dist.Work:
+        pairs = zip(outputs, inputs, strict=True)
+        return self._each([self.reduce_scatter_single(*pair, opts) for pair in pairs], outputs)
+
+    # As torch called them before 2.13.
+    _allgather_base = all_gather_single
+    _reduce_scatter_base = reduce_scatter_single
+    alltoall_base = all_to_all_single
+    allgather_into_tensor_coalesced = all_gather_single_coalesced
+    reduce_scatter_tensor_coalesced = reduce_scatter_single_coalesced
+
+    def allgather_coalesced(self, *_: Any, **__: Any) -> NoReturn:
+        raise UnsupportedError("railguard does not offer all_gather_coalesced; use all_gather")
+
+    def _start_coalescing(self, *_: Any) -> NoReturn:
+        raise UnsupportedError("railguard does not offer coalescing on a device; give no device")
+
+    def getBackendName(self) -> str:
+        return NAME
+
+    # torch keeps a group's name in its backends, and a group written in Python has none.
+    def getGroupName(self) -> str:
+        return self._name
+
+    def setGroupName(self, name: str) -> None:
+        self._name = name
+
+    def getGroupDesc(self) -> str:
+        return self._description
+
+    def setGroupDesc(self, description: str) -> None:
+        self._description = description
+
+    def shutdown(self) -> None:
+        """Finishes the collectives that were started, and then waits for ranks that are behind."""
+        while self._member.engine.standing["call"]:
+            time.sleep(0.005)
+        self._member.leave()
+        _open.discard(self)
+        if self._nccl_group is not None:
+            self._nccl_group.shutdown()
+
+    def abort(self) -> None:
+        self._member.abort()
+        _open.discard(self)
+        if self._nccl_group is not None:
+            self._nccl_group.abort()
+
+
+@atexit.register
+def _leave_at_exit() -> None:
+    for group in list(_open):
+        group._member.leave()
+    threads.settle()
+
+
+def _forget_in_child() -> None:
+    _open.clear()
+    threads.forget()
+
+
+os.register_at_fork(after_in_child=_forget_in_child)

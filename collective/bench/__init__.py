@@ -1,0 +1,1 @@
+"""Measuring all-reduce, beside stock Gloo and a ring."""

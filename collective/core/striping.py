@@ -1,0 +1,49 @@
+"""Dividing messages among lanes. Both ends work it out alike, so nothing need be said."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+
+class Fragment(NamedTuple):
+    lane: int
+    start: int  # in elements of the message
+    stop: int
+
+
+class Striper:
+    """Each lane earns its part of every message, and fragments go to the lane that is owed most."""
+
+    def __init__(
+        self,
+        rank: int,
+        split: Callable[[int], list[tuple[int, float]]],
+        itemsize: int,
+        least_bytes: int,
+    ) -> None:
+        self._rank = rank
+        self._split = split
+        self._least = max(least_bytes // itemsize, 1)
+        self._owed: dict[tuple[int, int, int], dict[int, float]] = {}
+
+    def cut(self, sender: int, receiver: int, stage: int, length: int) -> tuple[Fragment, ...]:
+        if sender == receiver:
+            return ()
+        parts = self._split(receiver if sender == self._rank else sender)
+        if len(parts) == 1:
+            return (Fragment(parts[0][0], 0, length),)
+        owed = self._owed.get((sender, receiver, stage))
+        if owed is None:
+            # Ties go to the first, so that different pairs begin on different lanes.
+            turn = (sender + receiver + stage) % len(parts)
+            lanes = [lane for lane, _ in parts[turn:] + parts[:turn]]
+            owed = self._owed[sender, receiver, stage] = dict.fromkeys(lanes, 0.0)
+        count = min(max(length // self._least, 1), len(parts))
+        fragments = []
+        for number in range(count):
+            start, stop = length * number // count, length * (number + 1) // count
+            for lane, part in parts:
+                owed[lane] += part * (stop - start)
+            lane = max(owed, key=owed.__getitem__)
+            owed[lane] -= stop - start
+            fragments.append(Fragment(lane, start, stop))
+        return tuple(fragments)
