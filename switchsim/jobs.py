@@ -6,7 +6,7 @@ import signal
 import socket
 import subprocess
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from railguard.common.errors import RailguardError, UsageError
@@ -55,6 +55,7 @@ def run(lab: Lab, command: Sequence[str | Path], ranks_per_host: int = 1) -> Non
     with contextlib.ExitStack() as cleanup:
         children: dict[str, subprocess.Popen[bytes]] = {}
         cleanup.callback(_end, children)
+        cleanup.enter_context(_batch_scheduling())
         for host, variables in rendezvous(lab, ranks_per_host):
             children[f"rank {variables['RANK']} on {host}"] = subprocess.Popen(
                 command_on_host(lab.layout, host, command),
@@ -73,6 +74,17 @@ def run(lab: Lab, command: Sequence[str | Path], ranks_per_host: int = 1) -> Non
         code = children[failure].returncode
         how = f"status {code}" if code > 0 else f"signal {-code} ({signal.strsignal(-code)})"
         raise RailguardError(f"{failure} ended with {how}")
+
+
+@contextlib.contextmanager
+def _batch_scheduling() -> Iterator[None]:
+    """Children inherit it. A rank then does not preempt another host's for every packet."""
+    policy, priority = os.sched_getscheduler(0), os.sched_getparam(0)
+    os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+    try:
+        yield
+    finally:
+        os.sched_setscheduler(0, policy, priority)
 
 
 def _end(children: dict[str, "subprocess.Popen[bytes]"]) -> None:

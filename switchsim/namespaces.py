@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import errno
 import os
 import threading
 from collections.abc import Iterator
@@ -77,7 +78,10 @@ def remount_sysfs(overlays: dict[Path, Path]) -> None:
     """Gives this process mounts of its own: its namespace's /sys, with some files covered."""
     _check(_libc.unshare(_CLONE_NEWNS))
     _check(_libc.mount(b"none", b"/", None, ctypes.c_ulong(_MS_REC | _MS_SLAVE), None))
-    _check(_libc.mount(b"sysfs", b"/sys", b"sysfs", ctypes.c_ulong(0), None))
+    result = _libc.mount(b"sysfs", b"/sys", b"sysfs", ctypes.c_ulong(0), None)
+    if result < 0 and ctypes.get_errno() == errno.EBUSY:  # started from inside that very host
+        return
+    _check(result)
     for target, source in overlays.items():
         if target.exists():  # its interface may have been renamed or deleted
             _check(_libc.mount(bytes(source), bytes(target), None, ctypes.c_ulong(_MS_BIND), None))

@@ -6,7 +6,8 @@ from railguard.common.sockets import TRAFFIC_CLASS
 from railguard.common.units import MBIT
 
 QUEUE_S = 0.02
-SHORTEST_QUEUE = 64  # packets
+BURST_S = 0.01  # a link that the CPU has kept waiting may make up this much
+SHORTEST_QUEUE = 256  # packets; acknowledgements take places too, and TCP stalls on a drop
 
 _ROOT, _CONTROL, _DATA, _DATA_QUEUE = 0x10000, 0x10010, 0x10020, 0x200000
 _IPV4, _ARP, _IPV6 = 0x0800, 0x0806, 0x86DD
@@ -29,7 +30,7 @@ def set_rate(netlink: IPRoute, index: int, rate_mbit: int | None, mtu: int) -> N
     if not shaped:
         netlink.tc("add", "htb", index, _ROOT, default=_DATA & 0xFFFF)
     bytes_per_s = rate_mbit * MBIT // 8
-    burst = 2 * mtu + bytes_per_s // 1000
+    burst = 2 * mtu + int(bytes_per_s * BURST_S)
     for priority, handle in enumerate((_CONTROL, _DATA)):
         netlink.tc(
             "replace-class", "htb", index, handle, parent=_ROOT,

@@ -20,8 +20,8 @@ MAX_TORS = 32
 LIMITS = {"hosts": (1, 64), "rails": (1, 8), "spines": (1, 8), "mtu": (1500, 9000)}
 FIRST_SPINE_ID = 1000
 SLOW_LINK_MBIT = 100  # `lab up` gives such a lab slow timers, unless told otherwise
-SLOWDOWN = 5  # of the switches' timers
-SLOW_DETECTION = {"heartbeat": "10ms", "busy_probe": "25ms", "idle_probe": "50ms"}
+SLOWDOWN = 10  # of the switches' timers
+SLOW_DETECTION = {"heartbeat": "20ms", "busy_probe": "50ms", "idle_probe": "100ms"}
 
 
 class End(NamedTuple):

@@ -5,6 +5,7 @@ their own. Speed, the slowest, is read apart from the rest.
 """
 
 import contextlib
+import os
 import queue
 import time
 from collections.abc import Callable, Sequence
@@ -32,6 +33,25 @@ def read_number(path: Path) -> int | None:
     return number if number >= 0 else None
 
 
+class Gauge:
+    """A number that is read often. Its file stays open: opening costs far more than reading."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._descriptor: int | None = None
+
+    def read(self) -> int | None:
+        try:
+            if self._descriptor is None:
+                self._descriptor = os.open(self._path, os.O_RDONLY)
+            return int(os.pread(self._descriptor, 32, 0))
+        except (OSError, ValueError):
+            if self._descriptor is not None:  # the NIC may be another by now
+                os.close(self._descriptor)
+            self._descriptor = None
+            return None
+
+
 def nic_folder(nic: Nic) -> Path:
     return Path("/sys/class/net", nic.name)
 
@@ -44,7 +64,7 @@ class Sampler:
         self._requests: queue.SimpleQueue[int] = queue.SimpleQueue()
         self._counters = [
             [
-                nic_folder(nic) / "statistics" / name
+                Gauge(nic_folder(nic) / "statistics" / name)
                 for name in ("tx_dropped", "rx_crc_errors", *_RX_DROPS)
             ]
             for nic in nics
@@ -82,6 +102,6 @@ class Sampler:
             qdisc = netlink.read_queue(self._netlink, self._nics[slot].ifindex)
         except OSError:
             qdisc = None
-        tx_drops, crc_errors, *rx = map(read_number, self._counters[slot])
+        tx_drops, crc_errors, *rx = map(Gauge.read, self._counters[slot])
         rx_drops = None if None in rx else sum(filter(None, rx))
         return NicSample(slot, taken_ns, qdisc, tx_drops, rx_drops, crc_errors, self._speeds[slot])

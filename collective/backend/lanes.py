@@ -148,7 +148,7 @@ class Lanes:
         me = threading.get_ident()
         self.guard.release()
         try:
-            for transfer in transfers:
+            for transfer in reversed(transfers):  # the last is likely the latest: one wake-up
                 threads.waking_s[me] = time.monotonic() + self._timeout_s
                 transfer.wait(self._timeout)
         except RuntimeError as error:

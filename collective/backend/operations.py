@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 import torch
 
 from railguard.collective.backend.jobs import Collective
+from railguard.collective.backend.original import Original, Spare
 from railguard.collective.backend.pipeline import Movement
 from railguard.collective.backend.reductions import OVERLAY, reduction
 from railguard.collective.backend.staging import Staging
@@ -27,6 +28,7 @@ class Operations:
         self._rank = rank
         self._size = size
         self._small_bytes = small_bytes
+        self._spare = Spare()
 
     def barrier(self) -> Collective:
         return Collective("barrier()", Staging(), Work([]))
@@ -41,13 +43,15 @@ class Operations:
 
     def _reduce(self, call: str, kind: Kind, tensor: Tensor, op: str, root: int) -> Collective:
         how, staging, work = reduction(op, tensor.dtype, self._size), Staging(), Work([tensor])
-        part = staging.input(tensor, private=True)
+        small = self._is_small(tensor.numel() * tensor.itemsize)
+        part = staging.input(tensor, private=small)
         outputs = {0: staging.output(tensor)} if root == self._rank else {}
-        if self._is_small(part.nbytes):
+        if small:
             unpack = outputs[0].copy_ if outputs else None
             return Collective(call, staging, work, None, part, how, unpack)
         shape = Shape(kind, part.itemsize, part.numel(), root)
-        return Collective(call, staging, work, Movement(shape, {0: part}, outputs, how))
+        original = Original(part, self._spare) if _overlaps(part, [*outputs.values()]) else None
+        return Collective(call, staging, work, Movement(shape, {0: part}, outputs, how, original))
 
     def reduce_scatter(self, output: Tensor, inputs: Tensors, op: str) -> Collective:
         self._check_parts("reduce_scatter", inputs, output)

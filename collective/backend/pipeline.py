@@ -13,6 +13,7 @@ import torch
 
 from railguard.collective.backend import tags
 from railguard.collective.backend.lanes import Lanes, Transfer
+from railguard.collective.backend.original import Original
 from railguard.collective.backend.reductions import OVERLAY, Reduction
 from railguard.collective.core.schedule import Hop, Round, Shape, Stage, Task
 
@@ -29,6 +30,7 @@ class Movement:
     inputs: Mapping[int, torch.Tensor]
     outputs: Mapping[int, torch.Tensor]
     reduction: Reduction = OVERLAY
+    original: Original | None = None  # stands for input 0, where that is output 0 too
 
 
 class _Posted(NamedTuple):
@@ -46,6 +48,7 @@ class Pipeline:
     def __init__(self, lanes: Lanes, movement: Movement, tag: int) -> None:
         self._lanes = lanes
         self._movement = movement
+        self._inputs = movement.inputs
         self._tag = tag
         self._sent: list[Transfer] = []
         self._flights: dict[int, _Flight] = {}
@@ -68,6 +71,8 @@ class Pipeline:
                 reached(flight.stop)
 
     def _post(self, work: Round) -> _Flight:
+        if original := self._movement.original:
+            self._inputs = {0: original.save(work.stop)}
         stages: list[list[_Posted]] = [[] for _ in Stage]
         for task in work.tasks:
             posted = _Posted(task, [], [])
@@ -84,7 +89,7 @@ class Pipeline:
         movement, piece = self._movement, task.piece
         if task.keeps:
             return movement.outputs[piece.output]
-        return movement.inputs[piece.input]
+        return self._inputs[piece.input]
 
     def _landing(self, task: Task) -> torch.Tensor:
         """A value that needs no more work goes straight to its place."""
@@ -111,7 +116,7 @@ class Pipeline:
         parts = []
         for hop, buffer in zip(task.sources, buffers, strict=True):
             if hop is None:
-                parts.append(movement.inputs[piece.input][piece.start : piece.stop])
+                parts.append(self._inputs[piece.input][piece.start : piece.stop])
             else:
                 parts.append(self._to_self.popleft() if buffer is None else buffer)
         value = movement.reduction.fold(parts, last=task.stage == Stage.OWN)

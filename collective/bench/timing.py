@@ -36,11 +36,13 @@ def over_ranks(value: float, op: "dist.ReduceOp.RedOpType") -> float:
 def measure(all_reduce: AllReduce, size_bytes: int, repeats: int, batch: int = 1) -> Timing | None:
     """None if it failed on any rank. Each repeat is the mean of `batch` calls, back to back."""
     size, length = dist.get_world_size(), max(size_bytes // 4, 1)
-    pattern = (torch.arange(length) % 251).float()
+    pattern = torch.arange(251.0).repeat(length // 251 + 1)[:length]
     own, expected = pattern + dist.get_rank(), pattern * size + size * (size - 1) // 2
+    tensors = [torch.empty_like(own) for _ in range(batch)]
     seconds, wrong = [], 0
     for _ in range(repeats):
-        tensors = [own.clone() for _ in range(batch)]
+        for tensor in tensors:
+            tensor.copy_(own)
         dist.barrier()
         began = time.perf_counter()
         try:
@@ -52,5 +54,9 @@ def measure(all_reduce: AllReduce, size_bytes: int, repeats: int, batch: int = 1
         seconds.append(over_ranks(took_s, dist.ReduceOp.MAX))
         if seconds[-1] == float("inf"):
             return None
-        wrong += sum(int((tensor != expected).sum()) for tensor in tensors)
+        wrong += sum(
+            int(tensor.ne(expected).count_nonzero())
+            for tensor in tensors
+            if not torch.equal(tensor, expected)
+        )
     return Timing(seconds, int(over_ranks(wrong, dist.ReduceOp.SUM)))

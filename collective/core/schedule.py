@@ -20,9 +20,9 @@ from railguard.collective.core.striping import Fragment, Striper
 from railguard.collective.plan import Plan
 from railguard.common.units import MBIT
 
-# A host with no share only sends at first and only receives at last, which wastes LAG rounds.
+# A host with no share only sends at first and only receives at last, for about a round each.
 ROUNDS = 48
-LAG = 2  # rounds between sending something over the network and waiting for its answer
+LAG = 3  # rounds between sending something over the network and waiting for its answer
 SHORTEST_MESSAGE_S = 0.001  # of a host's time on the wire; any shorter, and Python sets the pace
 MESSAGE_BYTES = (32 << 10, 4 << 20)
 SMALL_S = 100e-6  # of one rail's time on the wire
@@ -114,7 +114,10 @@ class Scheduler:
 
     def rounds(self, shape: Shape, start: int) -> Iterator[Round]:
         """Ranks that begin at the same element agree on every message, and on its lanes."""
-        striper = Striper(self._rank, self._split, shape.itemsize, self._least_bytes)
+        lanes, peers = len(self._plan.lanes), len(self._plan.hosts) - 1
+        # Whole messages cost least, and with enough peers they keep every lane busy.
+        most = lanes if shape.kind == Kind.EXCHANGE else max(lanes // max(peers, 1), 1)
+        striper = Striper(self._rank, self._split, self._least_bytes // shape.itemsize, most)
         owners = self._owners(shape)
         end = max((shape.length, *shape.sends.values(), *shape.receives.values()))
         step = self._step(shape, max(len(owners), 1))

@@ -17,12 +17,13 @@ class Striper:
         self,
         rank: int,
         split: Callable[[int], list[tuple[int, float]]],
-        itemsize: int,
-        least_bytes: int,
+        least_length: int,
+        most_fragments: int,
     ) -> None:
         self._rank = rank
         self._split = split
-        self._least = max(least_bytes // itemsize, 1)
+        self._least_length = least_length
+        self._most_fragments = most_fragments
         self._owed: dict[tuple[int, int, int], dict[int, float]] = {}
 
     def cut(self, sender: int, receiver: int, stage: int, length: int) -> tuple[Fragment, ...]:
@@ -37,7 +38,7 @@ class Striper:
             turn = (sender + receiver + stage) % len(parts)
             lanes = [lane for lane, _ in parts[turn:] + parts[:turn]]
             owed = self._owed[sender, receiver, stage] = dict.fromkeys(lanes, 0.0)
-        count = min(max(length // self._least, 1), len(parts))
+        count = min(max(length // self._least_length, 1), len(parts), self._most_fragments)
         fragments = []
         for number in range(count):
             start, stop = length * number // count, length * (number + 1) // count

@@ -17,6 +17,7 @@ from railguard.collective import CollectiveError, UnsupportedError
 from support import mixture, ranks
 from support.labs import make_lab, rail
 from support.mixture import Call
+from support.training import train
 
 
 @pytest.fixture(scope="module")
@@ -184,18 +185,6 @@ def test_sub_groups_work_beside_each_other(lab):
         [],
         [far],
     ]
-
-
-def train(wrap, inputs):
-    torch.manual_seed(0)
-    model = wrap(nn.Sequential(nn.Linear(60, 600), nn.Tanh(), nn.Linear(600, 60)))
-    optimizer = torch.optim.SGD(model.parameters(), lr=0.5)
-    for _ in range(4):
-        optimizer.zero_grad()
-        model(inputs).square().mean().backward()
-        optimizer.step()
-    with torch.no_grad():
-        return model(torch.eye(60))
 
 
 def shard(model):
