@@ -3,7 +3,7 @@ BIN := .venv/bin
 PACKAGES := agent bpf cli collective common fabric switchsim
 NATIVE := $(wildcard bpf/c/* switchsim/c/*)
 
-.PHONY: setup system-packages demo test lint format bench clean
+.PHONY: setup system-packages demo test lint format bench bench-failover bench-collectives soak clean
 
 setup: .venv/installed
 
@@ -29,13 +29,23 @@ lint: setup
 	mkdir -p build/typing/railguard
 	ln -sf $(abspath $(PACKAGES)) build/typing/railguard/
 	$(BIN)/mypy -p railguard
+	$(BIN)/mypy examples benchmarks
 
 format: setup
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
 
-bench: setup
+bench: bench-failover bench-collectives
+
+bench-failover: setup
 	$(BIN)/python benchmarks/failover.py
+
+bench-collectives: setup
+	$(BIN)/python benchmarks/planner.py
+	$(BIN)/python benchmarks/collectives.py
+
+soak: setup
+	$(BIN)/pytest -s tests/soak_collectives.py
 
 clean:
 	rm -rf .venv build bpf/objects switchsim/bin *.egg-info

@@ -62,7 +62,7 @@ class Rank:
     def mbit(self, call: AllReduce | None = dist.all_reduce, repeats: int = 0) -> float | None:
         """The median, after one call to warm up."""
         seconds = self.seconds(call, 1 + (repeats or self.repeats))
-        return seconds and self.rate(statistics.median(seconds[1:]))
+        return self.rate(statistics.median(seconds[1:])) if seconds else None
 
     def rate(self, seconds: float) -> float:
         return bus_mbit(SIZE_BYTES, seconds, dist.get_world_size())

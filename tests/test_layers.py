@@ -28,7 +28,13 @@ def test_a_layer_imports_only_those_below_it(folder, allowed):
     assert used - {folder} == set(allowed.split())
 
 
-@pytest.mark.parametrize("folder", ["agent/core", "bpf/wire"])
+def test_collectives_need_only_the_agents_client():
+    ours = {name for name in imports_of("collective") if name.startswith("railguard.")}
+    used = {name for name in ours if name.split(".")[1] not in ("collective", "common")}
+    assert used == {"railguard.agent.client", "railguard.bpf.wire.codec"}
+
+
+@pytest.mark.parametrize("folder", ["agent/core", "bpf/wire", "collective/core"])
 def test_the_core_has_no_clock_socket_or_file(folder):
     assert not set(imports_of(folder)) & {
         "time",
@@ -38,6 +44,7 @@ def test_the_core_has_no_clock_socket_or_file(folder):
         "pathlib",
         "threading",
         "random",
+        "torch",
     }
 
 

@@ -95,7 +95,7 @@ class Engine:
         with self._lock:
             heads = [queue[0] for queue in self._queues.values()]
         job = min(heads, key=lambda job: job.progress_s, default=None)
-        return job and Waiting(job.call, job.progress_s, isinstance(job, Collective))
+        return Waiting(job.call, job.progress_s, isinstance(job, Collective)) if job else None
 
     @property
     def standing(self) -> dict[str, Any]:

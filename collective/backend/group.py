@@ -18,7 +18,7 @@ from railguard.collective.backend.jobs import Collective
 from railguard.collective.backend.member import Member
 from railguard.collective.backend.messages import Receive, Send
 from railguard.collective.backend.operations import Operations
-from railguard.collective.backend.work import Tensors, Work
+from railguard.collective.backend.work import Several, Tensors, Work
 from railguard.collective.errors import UnsupportedError
 from railguard.collective.plan import Plan
 from railguard.collective.registration import NAME
@@ -59,6 +59,8 @@ def _or_nccl(name: str) -> Callable[[Callable[..., dist.Work]], Callable[..., di
 
 
 def _only(tensors: Sequence[Any], name: str) -> Any:
+    if isinstance(tensors, Tensor):
+        raise UnsupportedError(f"railguard's {name} takes lists; call torch.distributed.{name}")
     if len(tensors) != 1:
         raise UnsupportedError(f"railguard's {name} takes one tensor a rank, not {len(tensors)}")
     return tensors[0]
@@ -74,11 +76,11 @@ class ProcessGroupRailguard(dist.ProcessGroup):
     def __init__(
         self, store: dist.Store, rank: int, global_ranks: Sequence[int], timeout: timedelta
     ) -> None:
-        super().__init__(rank, len(global_ranks))
+        super().__init__(rank, len(global_ranks))  # type: ignore[call-arg]
         cuda = os.environ.get(CUDA_VARIABLE) or "nccl"
         if cuda not in ("nccl", "staged"):
             raise ValueError(f"{CUDA_VARIABLE} is {cuda!r}; set it to nccl or staged")
-        self._uses_nccl = cuda == "nccl" and torch.backends.cuda.is_built()  # type: ignore[no-untyped-call]
+        self._uses_nccl = cuda == "nccl" and torch.backends.cuda.is_built()
         self._nccl_group: Any = None
         self._nccl_lock = threading.Lock()
         self._store = store
@@ -101,9 +103,8 @@ class ProcessGroupRailguard(dist.ProcessGroup):
                 if not dist.is_nccl_available():
                     raise UnsupportedError(f"this torch has no NCCL; set {CUDA_VARIABLE}=staged")
                 store = dist.PrefixStore("nccl", self._store)
-                self._nccl_group = dist.ProcessGroupNCCL(
-                    store, self.rank(), self._size, self._timeout
-                )
+                nccl: Any = dist.ProcessGroupNCCL
+                self._nccl_group = nccl(store, self.rank(), self._size, self._timeout)
             return self._nccl_group
 
     def _start(self, job: Collective, opts: Options) -> Work:
@@ -111,28 +112,12 @@ class ProcessGroupRailguard(dist.ProcessGroup):
         self._member.engine.submit(COLLECTIVES, job, brief and not getattr(opts, "asyncOp", True))
         return job.work
 
-    def _each(self, works: list[dist.Work], tensors: Tensors) -> dist.Work:
-        """One handle for several operations."""
-        whole = Work(tensors)
-
-        def finish(futures: Any) -> None:
-            try:
-                for work in works:
-                    work.wait()
-            except RuntimeError as error:
-                whole.finish(str(error))
-            else:
-                whole.finish()
-
-        threads.run(functools.partial(finish, None))
-        return whole
-
     def _parts(self, tensor: Tensor, name: str, sizes: Sequence[int] = ()) -> Tensors:
         """Views of a tensor that holds a part for each rank."""
         if sizes:
             if len(sizes) != self._size or sum(sizes) != len(tensor):
                 raise ValueError(f"{name} cannot split {len(tensor)} rows into {list(sizes)}")
-            return list(tensor.data.split(list(sizes)))
+            return list(tensor.data.split_with_sizes(sizes))
         if tensor.numel() % self._size:
             raise ValueError(f"{name} cannot share {tensor.numel()} among {self._size} ranks")
         if tensor.dim() and len(tensor) % self._size == 0:
@@ -152,9 +137,10 @@ class ProcessGroupRailguard(dist.ProcessGroup):
         return self._start(job, opts)
 
     @_or_nccl("broadcast")
-    def broadcast(self, tensors: Tensors, opts: Options = None) -> dist.Work:
-        root = getattr(opts, "rootRank", 0)
-        return self._start(self._operations.broadcast(_only(tensors, "broadcast"), root), opts)
+    def broadcast(self, tensors: Tensors | Tensor, opts: Options = 0) -> dist.Work:
+        tensor = tensors if isinstance(tensors, Tensor) else _only(tensors, "broadcast")
+        root = opts if isinstance(opts, int) else opts.rootRank
+        return self._start(self._operations.broadcast(tensor, root), opts)
 
     @_or_nccl("allgather")
     def allgather(self, outputs: list[Tensors], inputs: Tensors, opts: Options = None) -> dist.Work:
@@ -244,26 +230,26 @@ class ProcessGroupRailguard(dist.ProcessGroup):
     def allreduce_coalesced(self, tensors: Tensors, opts: Options = None) -> dist.Work:
         single = dist.AllreduceOptions()
         single.reduceOp = opts.reduceOp if opts else single.reduceOp
-        return self._each([self.allreduce([tensor], single) for tensor in tensors], tensors)
+        return Several([self.allreduce([tensor], single) for tensor in tensors], tensors)
 
     def all_gather_single_coalesced(
         self, outputs: Tensors, inputs: Tensors, opts: Options = None
     ) -> dist.Work:
         pairs = zip(outputs, inputs, strict=True)
-        return self._each([self.all_gather_single(*pair) for pair in pairs], outputs)
+        return Several([self.all_gather_single(*pair) for pair in pairs], outputs)
 
     def reduce_scatter_single_coalesced(
-        self, outputs: Tensors, inputs: Tensors, opts: Options
+        self, outputs: Tensors, inputs: Tensors, opts: Options = None
     ) -> dist.Work:
         pairs = zip(outputs, inputs, strict=True)
-        return self._each([self.reduce_scatter_single(*pair, opts) for pair in pairs], outputs)
+        return Several([self.reduce_scatter_single(*pair, opts) for pair in pairs], outputs)
 
     # As torch called them before 2.13.
     _allgather_base = all_gather_single
     _reduce_scatter_base = reduce_scatter_single
     alltoall_base = all_to_all_single
-    allgather_into_tensor_coalesced = all_gather_single_coalesced
-    reduce_scatter_tensor_coalesced = reduce_scatter_single_coalesced
+    allgather_into_tensor_coalesced = all_gather_single_coalesced  # type: ignore[assignment]
+    reduce_scatter_tensor_coalesced = reduce_scatter_single_coalesced  # type: ignore[assignment]
 
     def allgather_coalesced(self, *_: Any, **__: Any) -> NoReturn:
         raise UnsupportedError("railguard does not offer all_gather_coalesced; use all_gather")

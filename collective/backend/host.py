@@ -45,7 +45,7 @@ class Monitor:
             self.card = _configured(fallback_address)
             warnings.warn(
                 f"railguard: {error}. Collectives run on an even plan over "
-                f"{', '.join(self.card.addresses.values())}, and will not notice this host's faults",
+                f"{', '.join(self.card.addresses.values())}, blind to this host's faults",
                 RuntimeWarning,
                 stacklevel=1,
             )

@@ -2,6 +2,7 @@
 
 import threading
 from datetime import timedelta
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -71,3 +72,30 @@ class Work(dist.Work):
         return self.source
 
     _source_rank = source_rank
+
+
+class Several(dist.Work):
+    """One handle for several. It waits on the caller's thread, where NCCL needs it to."""
+
+    def __init__(self, works: list[dist.Work], tensors: Tensors) -> None:
+        super().__init__()
+        self._works = works
+        self._tensors = tensors
+
+    def wait(self, timeout: timedelta | None = None) -> bool:
+        return all(work.wait(timeout or timedelta()) for work in self._works)
+
+    def get_future(self) -> "torch.futures.Future[Tensors]":
+        def result(done: "torch.futures.Future[Any]") -> Tensors:
+            for future in done.wait():
+                future.wait()
+            return self._tensors
+
+        return torch.futures.collect_all([work.get_future() for work in self._works]).then(result)
+
+    def result(self) -> Tensors:
+        self.wait()
+        return self._tensors
+
+    def is_completed(self) -> bool:
+        return all(work.is_completed() for work in self._works)

@@ -1,13 +1,9 @@
 """The all-reduces that a benchmark sets side by side. Every rank calls each function here."""
 
 import os
-import statistics
-import time
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from functools import partial
-from typing import NamedTuple
 
 import torch
 import torch.distributed as dist

@@ -98,6 +98,10 @@ def test_awkward_tensors(lab):
                 dist.all_reduce(tensor)
                 assert tensor.eq(3).all()
 
+        pair = [torch.ones(2), torch.ones(100_000)]
+        both = dist.group.WORLD.allreduce_coalesced(pair).get_future().wait()
+        assert [each.unique().item() for each in both] == [3, 3]
+
         scalar, flags = torch.tensor(number), torch.tensor([True, number == 1, False])
         bits, waves = torch.tensor([1 << number]), torch.tensor([1 + 2j])
         dist.all_reduce(scalar, dist.ReduceOp.MAX)
