@@ -73,7 +73,8 @@ def blamed_rightly(fault: Fault, told: list[Message]) -> bool:
 def run_trial(lab: Lab, fault: Fault, rate: int) -> Trial:
     host, _, rail = fault.target.partition("/")
     started_ns = time.monotonic_ns()
-    with Stream(lab, StreamSpec(*ENDS.values(), rate=rate)) as stream:
+    source, destination = ENDS.values()
+    with Stream(lab, StreamSpec(source, destination, rate=rate)) as stream:
         time.sleep(WARM_UP_S + random.random() / 100)  # any phase of the probes' cycle
         lab.inject(fault)
         time.sleep(FAULT_S)

@@ -52,7 +52,7 @@ class Case:
     text: str
     make: Callable[[random.Random], list[Host]]
     target_ms: int | None = None
-    repeats: int = 5
+    repeats: int = 25
 
 
 CASES = (
@@ -75,6 +75,8 @@ def measure(case: Case, seed: int) -> tuple[float, float]:
         start = time.perf_counter()
         result = plan(hosts)
         times_ms.append((time.perf_counter() - start) * 1000)
+    assert result.predicted_mbit
+    assert result.bound_mbit
     return statistics.median(times_ms), result.predicted_mbit / result.bound_mbit
 
 

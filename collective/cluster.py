@@ -7,7 +7,7 @@ from typing import Any
 from railguard.common.verdict import State
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Rail:
     """Rails of one name, on different hosts, share a plane of the fabric."""
 
@@ -22,7 +22,7 @@ class Rail:
         return Rail(rail["name"], state, rail.get("speed_mbit"))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Host:
     name: str
     rails: tuple[Rail, ...]

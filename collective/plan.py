@@ -9,7 +9,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class HostPlan:
     name: str
     share: float  # of each tensor, for this host to reduce; the hosts' shares add up to 1

@@ -12,6 +12,7 @@ import numpy as np
 
 from railguard.collective.balance import balance
 from railguard.collective.cluster import Host, Rail
+from railguard.collective.errors import listing, no_rail_left
 from railguard.collective.lanes import Kind, bulk_lanes, express_lane
 from railguard.collective.network import Indices, Network, least_time
 from railguard.collective.plan import HostPlan, Lane, Plan
@@ -21,7 +22,7 @@ from railguard.common.verdict import State
 # Taken for every rail when no rail's speed is known. Shares and weights do not depend on it.
 ASSUMED_SPEED_MBIT = 100_000
 
-_MOST_NAMED = 8
+_SOUND = frozenset((State.HEALTHY, State.UNKNOWN))
 
 
 class NoRailError(RailguardError):
@@ -101,10 +102,10 @@ def _check(hosts: Sequence[Host], samples: Sequence[Host], numbers: Sequence[int
     if not hosts:
         raise UsageError("there are no hosts to plan for")
     if twice := _repeated([host.name for host in hosts]):
-        raise UsageError(f"more than one host is named {_some(twice)}; names must differ")
+        raise UsageError(f"more than one host is named {listing(twice)}; names must differ")
     for host in samples:
         if twice := _repeated([rail.name for rail in host.rails]):
-            raise UsageError(f"{host.name} has more than one rail named {_some(twice)}")
+            raise UsageError(f"{host.name} has more than one rail named {listing(twice)}")
         for rail in host.rails:
             if rail.speed_mbit is not None and not 0 < rail.speed_mbit < float("inf"):
                 raise UsageError(
@@ -114,7 +115,7 @@ def _check(hosts: Sequence[Host], samples: Sequence[Host], numbers: Sequence[int
     if cut := {number for number, host in enumerate(samples) if not host.usable}:
         names = [host.name for host, number in zip(hosts, numbers, strict=True) if number in cut]
         raise NoRailError(
-            f"no rail is left on {_some(names)}; repair a link, or run without"
+            f"{no_rail_left(names)}; repair a link, or run without"
             f" {'that host' if len(names) == 1 else 'those hosts'}",
             names,
         )
@@ -124,11 +125,6 @@ def _repeated(names: Sequence[str]) -> list[str]:
     if len(set(names)) == len(names):
         return []
     return [name for name, count in Counter(names).items() if count > 1]
-
-
-def _some(names: Sequence[str]) -> str:
-    more = len(names) - _MOST_NAMED
-    return ", ".join(names[:_MOST_NAMED]) + (f" and {more:,} more" if more > 0 else "")
 
 
 def _fastest(hosts: Sequence[Host]) -> dict[str, int]:
@@ -147,7 +143,7 @@ def _kind(count: int, rails: Sequence[Rail], fastest: dict[str, int]) -> Kind:
 
 
 def _is_faulty(rail: Rail) -> bool:
-    return rail.state not in (State.HEALTHY, State.UNKNOWN)
+    return rail.state not in _SOUND
 
 
 def _repaired(

@@ -70,6 +70,10 @@ class Switchboard:
         """For as long as the group lasts."""
         self._spawn(self._dial(address, port, source, f"{VERSION} {secret} {rank}\n"))
 
+    def drop_calls(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+
     async def close(self) -> None:
         """Lets what was said arrive first: closing on unread data would reset the connection."""
         self._closing = True
@@ -78,8 +82,7 @@ class Switchboard:
         deadline = asyncio.get_running_loop().time() + FAREWELL_S
         while self._wakers and asyncio.get_running_loop().time() < deadline:
             await asyncio.sleep(0.002)
-        for task in self._tasks:
-            task.cancel()
+        self.drop_calls()
         await asyncio.gather(*self._tasks, return_exceptions=True)
         for server in self._servers:
             server.close()

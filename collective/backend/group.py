@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from datetime import timedelta
+from types import SimpleNamespace
 from typing import Any, NoReturn
 
 import torch
@@ -256,6 +257,16 @@ class ProcessGroupRailguard(dist.ProcessGroup):
 
     def _start_coalescing(self, *_: Any) -> NoReturn:
         raise UnsupportedError("railguard does not offer coalescing on a device; give no device")
+
+    def _get_backend(self, device: torch.device) -> Any:
+        """torch asks what a group's backend can do, for one when it is given a `device_id`."""
+        return SimpleNamespace(
+            name=self.getBackendName,
+            supports_splitting=False,
+            supports_coalescing=False,
+            supports_shrinking=False,
+            supports_time_estimate=False,
+        )
 
     def getBackendName(self) -> str:
         return NAME

@@ -34,6 +34,9 @@ from railguard.collective.plan import Plan
 log = logging.getLogger(__name__)
 
 LINGER_S = 10.0  # the longest that a leaving rank waits for others to catch up
+REFETCH_S = 0.25
+
+_used_secrets: set[str] = set()
 
 
 class Member:
@@ -69,27 +72,34 @@ class Member:
         self._board = Switchboard(self._hear, self._hung_up)
         self._chair = Chair(global_ranks, timeout_s) if rank == LEADER else None
 
-        # The store blocks, so it is used on this thread, where Ctrl-C and its timeout work.
+        self._watchdog = Watchdog(global_ranks[LEADER], timeout_s)
         self._thread = threading.Thread(target=self._run, name="railguard-control", daemon=True)
-        try:
-            if self._chair:
-                invitation = self._loop.run_until_complete(self._chair.open(self._card))
-                invitation.post(store)
-            else:
-                invitation = Invitation.fetch(store, global_ranks[LEADER], timeout_s)
-        except BaseException:
-            if self._chair:
-                self._loop.run_until_complete(self._chair.close())
-            self._loop.close()
-            raise
-        self._invitation = invitation
-        self._watchdog = Watchdog(global_ranks[LEADER], invitation.card, timeout_s)
+        own = self._loop.run_until_complete(self._chair.open(self._card)) if self._chair else None
         self._thread.start()
         try:
-            self._joined.result()
+            self._join(store, own, global_ranks[LEADER])
         except BaseException:
             self.abort()
             raise
+
+    def _join(self, store: dist.Store, own: Invitation | None, leader: int) -> None:
+        """The store blocks, so it is used on the caller's thread."""
+        if own:
+            own.post(store)
+        while not self._joined.done():
+            if not self._watchdog.has_heard:
+                invitation = own or Invitation.fetch(store, leader, self._timeout_s)
+                if invitation.secret not in _used_secrets:
+                    _used_secrets.add(invitation.secret)
+                    self._soon(self._dial, invitation)
+            concurrent.futures.wait([self._joined], REFETCH_S)
+        self._joined.result()
+
+    def _dial(self, invitation: Invitation) -> None:
+        self._watchdog.leader = invitation.card
+        self._board.drop_calls()
+        for address, port, source in invitation.ways(self._card):
+            self._board.dial(address, port, source, invitation.secret, self._rank)
 
     def leave(self) -> None:
         """Blocks until no other rank needs this one, for LINGER_S at most."""
@@ -118,8 +128,6 @@ class Member:
         self._blame(f"{context['message']}: {context.get('exception')!r}")
 
     async def _serve(self) -> None:
-        for address, port, source in self._invitation.ways(self._card):
-            self._board.dial(address, port, source, self._invitation.secret, self._rank)
         tick_s = poll_interval_s(self._timeout_s) / 4
         with self._monitor.subscription(partial(self._soon, self._on_card)):
             while not self._over:

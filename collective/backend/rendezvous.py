@@ -1,4 +1,7 @@
-"""Finding the leader. It is the one thing that a group asks of torch's store."""
+"""Finding the leader. It is the one thing that a group asks of torch's store.
+
+A store may outlive a group, as torchrun's does, and then holds an invitation that is out of date.
+"""
 
 import json
 import os

@@ -14,11 +14,10 @@ from railguard.collective.core.protocol import (
     Notice,
     Topic,
     departure,
-    listing,
-    no_rail_left,
     poll_interval_s,
 )
 from railguard.collective.core.view import Card, View
+from railguard.collective.errors import listing, no_rail_left
 from railguard.collective.plan import Plan
 from railguard.collective.planner import plan
 from railguard.common.verdict import State

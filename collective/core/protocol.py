@@ -11,16 +11,13 @@ Each topic holds a state, not an event: a newer value replaces an older, which m
 docs/collectives.md describes the rest.
 """
 
-from collections.abc import Iterable
 from enum import StrEnum
-from itertools import islice
 from typing import Any, NamedTuple
 
 VERSION = 1
 LEADER = 0
 DONE = 1 << 62  # the offset of an operation whose data has all been moved
 GRACE_S = 1.0  # for a rank whose connection closed to show that it lives
-MOST_NAMED = 8
 
 
 class Topic(StrEnum):
@@ -46,17 +43,6 @@ Notice = tuple[Topic, Any]
 
 def poll_interval_s(timeout_s: float) -> float:
     return min(timeout_s / 10, 1.0)
-
-
-def listing(names: Iterable[str]) -> str:
-    rest = iter(names)
-    first = ", ".join(islice(rest, MOST_NAMED))
-    more = sum(1 for _ in rest)
-    return f"{first} and {more} more" if more else first
-
-
-def no_rail_left(hosts: Iterable[str]) -> str:
-    return f"no rail is left on {listing(hosts)}"
 
 
 def departure(rank: str, left: bool) -> str:

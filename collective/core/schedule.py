@@ -147,7 +147,7 @@ class Scheduler:
 
     def _step(self, shape: Shape, owners: int) -> int:
         if shape.kind == Kind.EXCHANGE:  # no rank knows the others' lengths
-            size = self._least_bytes * max(len(self._plan.lanes), 2)
+            size = 4 * self._least_bytes * max(len(self._plan.lanes), 1)
         else:
             size = max(shape.length * shape.itemsize // ROUNDS // owners, self._least_bytes)
         return owners * (min(size, MESSAGE_BYTES[1]) // shape.itemsize)

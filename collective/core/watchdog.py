@@ -3,8 +3,9 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from railguard.collective.core.protocol import GRACE_S, departure, no_rail_left, poll_interval_s
+from railguard.collective.core.protocol import GRACE_S, departure, poll_interval_s
 from railguard.collective.core.view import Card
+from railguard.collective.errors import no_rail_left
 from railguard.common.verdict import State
 
 
@@ -15,15 +16,23 @@ class Waiting(NamedTuple):
 
 
 class Watchdog:
-    def __init__(self, leader_rank: int, leader: Card, timeout_s: float) -> None:
-        self._leader_name = f"rank {leader_rank} ({leader.host})"
-        self._leader = leader
+    def __init__(self, leader_rank: int, timeout_s: float) -> None:
+        self.leader: Card | None = None  # once it is known
+        self._leader_rank = leader_rank
         self._timeout_s = timeout_s
         self._interval_s = poll_interval_s(timeout_s)
         self._poll: Mapping[str, Any] = {}
         self._heard_s = float("-inf")
         self._hung_up_s: float | None = None
         self._leader_left = False
+
+    @property
+    def has_heard(self) -> bool:
+        return self._heard_s > float("-inf")
+
+    @property
+    def _leader_name(self) -> str:
+        return f"rank {self._leader_rank}" + (f" ({self.leader.host})" if self.leader else "")
 
     def on_word(self, now_s: float) -> None:
         self._heard_s, self._hung_up_s = now_s, None
@@ -82,8 +91,8 @@ class Watchdog:
             return self._poll.get("holdup")
         if all(rail.state == State.DOWN for rail in card.rails):
             return no_rail_left([card.host])
-        leader = self._leader
-        if all(
+        leader = self.leader
+        if leader and all(
             card.hearsay.get(f"{leader.host}/{rail}") == State.DOWN for rail in leader.addresses
         ):
             return no_rail_left([leader.host])

@@ -1,6 +1,7 @@
 """The process group with no faults: what it offers, and what it refuses."""
 
 import os
+import time
 import warnings
 from datetime import timedelta
 
@@ -310,3 +311,21 @@ def test_destroyed_groups_leave_no_sockets_or_threads(lab):
         return [last - first for first, last in zip(counts[1], counts[-1], strict=True)]
 
     assert max(map(max, ranks.run(lab, rank))) < 5
+
+
+def test_a_store_that_outlives_a_group_serves_the_next(lab):
+    def rank(number):
+        store = dist.TCPStore(
+            os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"]), 3, is_master=number == 0
+        )
+        totals = []
+        for turn in range(3):
+            time.sleep(0.3 * (number == 0))  # so the others first find the last one's invitation
+            dist.init_process_group("railguard", store=store, rank=number, world_size=3)
+            tensor = torch.tensor(turn)
+            dist.all_reduce(tensor)
+            totals.append(tensor.item())
+            dist.destroy_process_group()
+        return totals
+
+    assert ranks.run(lab, rank, timeout_s=None) == [[0, 3, 6]] * 3

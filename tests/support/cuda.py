@@ -67,7 +67,12 @@ if __name__ == "__main__":
     check, rank, store = sys.argv[1:]
     torch.cuda.set_device(0)
     dist.init_process_group(
-        "railguard", f"file://{store}", timedelta(seconds=60), world_size=2, rank=int(rank)
+        "railguard",
+        f"file://{store}",
+        timedelta(seconds=60),
+        world_size=2,
+        rank=int(rank),
+        device_id=torch.device("cuda:0"),
     )
     {each.__name__: each for each in (collectives, streams, training)}[check]()
     dist.destroy_process_group()
