@@ -160,6 +160,11 @@ def as_rank(repeats: int, scenarios: bool) -> Figures:
     return found
 
 
+def cpu_ticks() -> list[int]:
+    """From user time to stolen time."""
+    return list(map(int, Path("/proc/stat").read_text().split()[1:9]))
+
+
 def run(hosts: int, rails: int, mode: str, arguments: argparse.Namespace) -> Figures:
     print(f"{hosts} hosts with {rails} rails, in {mode} mode", file=sys.stderr)
     topology = Topology(hosts, rails, rate_mbit=RATE_MBIT, mtu=arguments.mtu, slow_timers=True)
@@ -168,7 +173,10 @@ def run(hosts: int, rails: int, mode: str, arguments: argparse.Namespace) -> Fig
         tempfile.NamedTemporaryFile("r") as report,
     ):
         command = [sys.executable, __file__, "--repeats", str(arguments.repeats)]
+        before = cpu_ticks()
         jobs.run(lab, [*command, "--report", report.name, *["--scenarios"] * (mode == "protect")])
+        ticks = [after - each for each, after in zip(before, cpu_ticks(), strict=True)]
+        print(f"the hypervisor stole {ticks[-1] / sum(ticks):.1%} of the CPU", file=sys.stderr)
         return {"shape": (hosts, rails), "mode": mode, **json.load(report)}
 
 
@@ -201,11 +209,13 @@ def tables(runs: list[Figures], check: Callable[[bool], str]) -> Iterator[str]:
             yield row(
                 run, steering(run), f"{run['reference']:.1f}", fault, ours, f"{bound:.1%}", *others
             )
-    yield from head("faults", "measured, Mbit/s", "predicted", "ratio")
+    yield from head("faults", "measured", "predicted", "ratio", "in Mbit/s")
     for run in runs:
         for name, (mbit, predicted) in run["scenarios"].items():
-            ratio = f"{mbit / predicted:.1%}{check(abs(mbit / predicted - 1) <= 0.1)}"
-            yield row(run, name, f"{mbit:.1f}", f"{predicted:.1f}", ratio)
+            share, expected = mbit / run["reference"], predicted / (RATE_MBIT * run["shape"][1])
+            ratio = f"**{share / expected:.1%}**{check(abs(share / expected - 1) <= 0.1)}"
+            absolute = f"{mbit:.1f} of {predicted:.1f}"
+            yield row(run, name, f"{share:.1%}", f"{expected:.1%}", ratio, absolute)
     cuts = ", ".join(f"{share:.0%}" for share in CUT_AT)
     yield from head("steering", f"time when cut at {cuts}", "the 5 operations from failback")
     for run in runs:

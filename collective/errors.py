@@ -1,4 +1,4 @@
-"""Errors of a process group, and their wording. torch's own are RuntimeErrors, and jobs catch those."""
+"""Errors of a process group. torch's own are RuntimeErrors, and jobs catch those."""
 
 from collections.abc import Iterable
 

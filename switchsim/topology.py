@@ -21,7 +21,14 @@ LIMITS = {"hosts": (1, 64), "rails": (1, 8), "spines": (1, 8), "mtu": (1500, 900
 FIRST_SPINE_ID = 1000
 SLOW_LINK_MBIT = 100  # `lab up` gives such a lab slow timers, unless told otherwise
 SLOWDOWN = 10  # of the switches' timers
-SLOW_DETECTION = {"heartbeat": "20ms", "busy_probe": "50ms", "idle_probe": "100ms"}
+SLOW_DETECTION = {
+    "heartbeat": "20ms",
+    "busy_probe": "50ms",
+    "idle_probe": "100ms",
+    # A shaper may run on either CPU, so a probe can wait behind data for one that has stalled.
+    "retry": "15ms",
+    "missed_rounds": 8,
+}
 
 
 class End(NamedTuple):

@@ -19,7 +19,7 @@ from railguard.collective.core.schedule import Hop, Round, Shape, Stage, Task
 
 # Gloo sends nothing until the receiver says that it is ready, and that word queues behind the
 # receiver's own data. So receives are posted this many rounds before the first send.
-AHEAD = 3
+AHEAD = 4
 
 
 @dataclass(frozen=True)

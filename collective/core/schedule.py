@@ -21,8 +21,8 @@ from railguard.collective.plan import Plan
 from railguard.common.units import MBIT
 
 # A host with no share only sends at first and only receives at last, for about a round each.
-ROUNDS = 48
-LAG = 3  # rounds between sending something over the network and waiting for its answer
+ROUNDS = 64
+LAG = 4  # rounds between sending something over the network and waiting for its answer
 SHORTEST_MESSAGE_S = 0.001  # of a host's time on the wire; any shorter, and Python sets the pace
 MESSAGE_BYTES = (32 << 10, 4 << 20)
 SMALL_S = 100e-6  # of one rail's time on the wire
@@ -125,6 +125,7 @@ class Scheduler:
             if first >= end:
                 return
             stop = min(first + step, end)
+            striper.settling = stop == shape.length
             pieces = self._pieces(shape, owners, first, stop)
             tasks = [
                 task

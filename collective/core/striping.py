@@ -1,5 +1,6 @@
 """Dividing messages among lanes. Both ends work it out alike, so nothing need be said."""
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -20,6 +21,7 @@ class Striper:
         least_length: int,
         most_fragments: int,
     ) -> None:
+        self.settling = False  # in the last round: cut wherever that pays each lane its due
         self._rank = rank
         self._split = split
         self._least_length = least_length
@@ -38,13 +40,16 @@ class Striper:
             turn = (sender + receiver + stage) % len(parts)
             lanes = [lane for lane, _ in parts[turn:] + parts[:turn]]
             owed = self._owed[sender, receiver, stage] = dict.fromkeys(lanes, 0.0)
+        for lane, part in parts:
+            owed[lane] += part * length
         count = min(max(length // self._least_length, 1), len(parts), self._most_fragments)
-        fragments = []
-        for number in range(count):
-            start, stop = length * number // count, length * (number + 1) // count
-            for lane, part in parts:
-                owed[lane] += part * (stop - start)
+        fragments, start = [], 0
+        while start < length:
             lane = max(owed, key=owed.__getitem__)
+            size = max(owed[lane], self._least_length / 2) if self.settling else length / count
+            stop = start + math.ceil(size)
+            stop = length if length - stop < self._least_length // 4 else stop
             owed[lane] -= stop - start
             fragments.append(Fragment(lane, start, stop))
+            start = stop
         return tuple(fragments)
