@@ -45,7 +45,7 @@ bench-collectives: setup
 	$(BIN)/python benchmarks/collectives.py
 
 soak: setup
-	$(BIN)/pytest -s tests/soak_collectives.py
+	TORCH_CPP_LOG_LEVEL=ERROR $(BIN)/pytest -s tests/soak_collectives.py
 
 clean:
 	rm -rf .venv build bpf/objects switchsim/bin *.egg-info

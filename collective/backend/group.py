@@ -202,21 +202,20 @@ class ProcessGroupRailguard(dist.ProcessGroup):
             torch.cuda.synchronize()
         return self._start(self._operations.barrier(), opts)
 
-    @_or_nccl("send")
+    # Messages never go to NCCL. It needs a batch of them grouped, or they can deadlock, and torch
+    # groups a batch only for process groups of its own class.
     def send(self, tensors: Tensors, rank: int, tag: int) -> dist.Work:
         call = self._message("send to", rank, tag)
         job = Send(call, self._member.engine.ledger, _only(tensors, "send"), rank, tag)
         self._member.engine.submit((Send, rank, tag), job)
         return job.work
 
-    @_or_nccl("recv")
     def recv(self, tensors: Tensors, rank: int | None, tag: int) -> dist.Work:
         call = self._message("recv from", rank, tag)
         job = Receive(call, self._member.engine.ledger, _only(tensors, "recv"), rank, tag)
         self._member.engine.submit((Receive, rank, tag), job)
         return job.work
 
-    @_or_nccl("recv_anysource")
     def recv_anysource(self, tensors: Tensors, tag: int) -> dist.Work:
         return self.recv(tensors, None, tag)
 

@@ -21,20 +21,9 @@ def collectives():
     """The CPU's results are the ones that other tests hold against stock Gloo's."""
     sequence = [mixture.Call(kind, length) for kind in mixture.KINDS for length in (2, 500_000)]
     sequence += mixture.calls(1, 100, 1 << 22)
-    if os.environ["RAILGUARD_CUDA"] == "nccl":  # where a ring of single sends is a deadlock
-        sequence = [call for call in sequence if call.kind != "send"]
     on_gpu = mixture.digests(sequence, device="cuda")
     assert mixture.differences(sequence, on_gpu, mixture.digests(sequence)) == []
     assert (dist.group.WORLD._nccl_group is None) == (os.environ["RAILGUARD_CUDA"] == "staged")
-
-    rank, tensor = dist.get_rank(), torch.full((1000,), dist.get_rank() + 1.0, device="cuda")
-    (dist.recv if rank else dist.send)(tensor, 1 - rank)
-    assert tensor.eq(1).all()
-    mine, theirs = torch.full_like(tensor, rank), torch.empty_like(tensor)
-    both = [dist.P2POp(dist.irecv, theirs, 1 - rank), dist.P2POp(dist.isend, mine, 1 - rank)]
-    for work in dist.batch_isend_irecv(both):
-        work.wait()
-    assert theirs.eq(1 - rank).all()
 
 
 def streams():
