@@ -30,10 +30,10 @@ class Chair:
         addresses = [*filter(None, [card.management]), *card.addresses.values(), "127.0.0.1"]
         return Invitation(card, *self._board.listen(addresses, self._size))
 
-    async def close(self) -> None:
+    async def close(self, farewell: str) -> None:
         self._decide()  # rank 0's own failure may be the last thing heard
         self._closed = True
-        self._board.say(Topic.LEFT, True)
+        self._board.say(Topic.LEFT, farewell)
         await self._board.close()
 
     def _hear(self, rank: int, topic: Topic, value: Any) -> None:

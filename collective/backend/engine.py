@@ -95,7 +95,9 @@ class Engine:
         with self._lock:
             heads = [queue[0] for queue in self._queues.values()]
         job = min(heads, key=lambda job: job.progress_s, default=None)
-        return Waiting(job.call, job.progress_s, isinstance(job, Collective)) if job else None
+        if job is None:
+            return None
+        return Waiting(job.call, job.progress_s, isinstance(job, Collective), job.timeout_s)
 
     @property
     def standing(self) -> dict[str, Any]:
@@ -105,6 +107,7 @@ class Engine:
             return {
                 "finished": self._finished,
                 "call": head and head.call,
+                "checksum": head.checksum if head else 0,
                 "sending": sorted({job.receiver for job in heads if isinstance(job, Send)}),
                 "connected": self._lanes is not None,
             }
@@ -124,13 +127,7 @@ class Engine:
             self._give_up(error)
             return
         if job:
-            try:
-                with torch.inference_mode():
-                    job.deliver()
-            except RuntimeError as error:
-                job.work.finish(f"{job.call} could not write its output: {error}")
-            else:
-                job.work.finish()
+            job.work.finish()
 
     def _give_up(self, error: BaseException) -> None:
         """Some of the job's messages have gone and some have not, so the group is lost."""
@@ -161,6 +158,7 @@ class Engine:
             if lanes.closed:
                 return None
             job.run(lanes)
+            job.staging.deliver()
             lanes.kept.pop(job, None)
             self._retire(lanes, queue, job)
         return job

@@ -13,6 +13,9 @@ import torch.distributed as dist
 Group = Any  # torch's stubs leave out most of ProcessGroupGloo
 
 _CLOSING_TAG = 2**31 - 1
+# When Gloo gives up on connecting, it frees a pair that its sockets still point to, and the process
+# crashes once they connect or fail.
+_NEVER = timedelta(days=3650)
 
 
 class Rendezvous(dist.Store):
@@ -44,12 +47,12 @@ def _device(address: str) -> Any:
     return gloo.create_device(hostname=address, lazy_init=False)
 
 
-def connect(address: str, store: Rendezvous, rank: int, size: int, timeout_s: float) -> Group:
-    """Blocks until this rank is connected to every other. Raises RuntimeError."""
+def connect(address: str, store: Rendezvous, rank: int, size: int) -> Group:
+    """Blocks until this rank is connected to every other, maybe for ever. Raises RuntimeError."""
     gloo: Any = dist.ProcessGroupGloo
     options = gloo._Options()
     options._devices = [_device(address)]
-    options._timeout = timedelta(seconds=timeout_s)
+    options._timeout = _NEVER
     options._threads = 1  # they serve Gloo's own collectives, which are never used
     return gloo(store, rank, size, options)
 

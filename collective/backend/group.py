@@ -14,13 +14,14 @@ import torch
 import torch.distributed as dist
 
 from railguard.collective.backend import tags, threads
+from railguard.collective.backend.arguments import by_rank, first_tensor, only, op_name, unwrapped
 from railguard.collective.backend.engine import COLLECTIVES
 from railguard.collective.backend.jobs import Collective
 from railguard.collective.backend.member import Member
 from railguard.collective.backend.messages import Receive, Send
 from railguard.collective.backend.operations import Operations
 from railguard.collective.backend.work import Several, Tensors, Work
-from railguard.collective.errors import UnsupportedError
+from railguard.collective.errors import CollectiveError, UnsupportedError
 from railguard.collective.plan import Plan
 from railguard.collective.registration import NAME
 
@@ -31,46 +32,28 @@ ONE_SEGMENT_BYTES = 1024
 
 Tensor = torch.Tensor
 Options = Any
+Method = Callable[..., dist.Work]
 
 _open: set["ProcessGroupRailguard"] = set()
 
 
-def _first_tensor(value: Any) -> Tensor | None:
-    if isinstance(value, list | tuple):
-        return next((found for each in value if (found := _first_tensor(each)) is not None), None)
-    return value if isinstance(value, Tensor) else None
+def _takes_tensors(nccl: str | None) -> Callable[[Method], Method]:
+    """A call with CUDA tensors goes to NCCL's method of this name, unless they are staged."""
 
-
-def _or_nccl(name: str) -> Callable[[Callable[..., dist.Work]], Callable[..., dist.Work]]:
-    """Hands a call with CUDA tensors to NCCL's method of this name, unless they are staged."""
-
-    def decorate(method: Callable[..., dist.Work]) -> Callable[..., dist.Work]:
+    def decorate(method: Method) -> Method:
         @functools.wraps(method)
-        def choose(self: "ProcessGroupRailguard", *arguments: Any, **named: Any) -> dist.Work:
-            if self._uses_nccl:
-                tensor = _first_tensor(arguments)
+        def choose(self: "ProcessGroupRailguard", *given: Any, **named: Any) -> dist.Work:
+            arguments = list(map(unwrapped, given))
+            if nccl and self._uses_nccl:
+                tensor = first_tensor(arguments)
                 if tensor is not None and tensor.is_cuda:
-                    work: dist.Work = getattr(self._nccl(), name)(*arguments, **named)
+                    work: dist.Work = getattr(self._nccl(), nccl)(*arguments, **named)
                     return work
             return method(self, *arguments, **named)
 
         return choose
 
     return decorate
-
-
-def _only(tensors: Sequence[Any], name: str) -> Any:
-    if isinstance(tensors, Tensor):
-        raise UnsupportedError(f"railguard's {name} takes lists; call torch.distributed.{name}")
-    if len(tensors) != 1:
-        raise UnsupportedError(f"railguard's {name} takes one tensor a rank, not {len(tensors)}")
-    return tensors[0]
-
-
-def _op(opts: Options) -> str:
-    """Called directly, a group's methods also take a bare operation, or nothing."""
-    op = getattr(opts, "reduceOp", opts)
-    return "SUM" if op is None else str(getattr(op, "op", op).name)
 
 
 class ProcessGroupRailguard(dist.ProcessGroup):
@@ -84,6 +67,7 @@ class ProcessGroupRailguard(dist.ProcessGroup):
         self._uses_nccl = cuda == "nccl" and torch.backends.cuda.is_built()
         self._nccl_group: Any = None
         self._nccl_lock = threading.Lock()
+        self._driver: int | None = None  # the thread that is inside the engine
         self._store = store
         self._timeout = timeout
         self._global_ranks = global_ranks
@@ -109,81 +93,74 @@ class ProcessGroupRailguard(dist.ProcessGroup):
             return self._nccl_group
 
     def _start(self, job: Collective, opts: Options) -> Work:
+        if self._driver == threading.get_ident():
+            raise CollectiveError(f"a signal handler called {job.call} within another collective")
         brief = job.movement is None and job.tally.part.nbytes <= ONE_SEGMENT_BYTES
-        self._member.engine.submit(COLLECTIVES, job, brief and not getattr(opts, "asyncOp", True))
+        here = brief and not getattr(opts, "asyncOp", True)
+        self._driver = threading.get_ident()
+        try:
+            self._member.engine.submit(COLLECTIVES, job, here)
+        finally:
+            self._driver = None
         return job.work
 
-    def _parts(self, tensor: Tensor, name: str, sizes: Sequence[int] = ()) -> Tensors:
-        """Views of a tensor that holds a part for each rank."""
-        if sizes:
-            if len(sizes) != self._size or sum(sizes) != len(tensor):
-                raise ValueError(f"{name} cannot split {len(tensor)} rows into {list(sizes)}")
-            return list(tensor.data.split_with_sizes(sizes))
-        if tensor.numel() % self._size:
-            raise ValueError(f"{name} cannot share {tensor.numel()} among {self._size} ranks")
-        if tensor.dim() and len(tensor) % self._size == 0:
-            return list(tensor.data.tensor_split(self._size))
-        if not tensor.is_contiguous():
-            raise UnsupportedError(f"{name} needs a contiguous tensor, or rows to share evenly")
-        return list(tensor.data.view(-1).tensor_split(self._size))
-
-    @_or_nccl("allreduce")
+    @_takes_tensors("allreduce")
     def allreduce(self, tensors: Tensors | Tensor, opts: Options = None) -> dist.Work:
-        tensor = tensors if isinstance(tensors, Tensor) else _only(tensors, "all_reduce")
-        return self._start(self._operations.all_reduce(tensor, _op(opts)), opts)
+        tensor = tensors if isinstance(tensors, Tensor) else only(tensors, "all_reduce")
+        return self._start(self._operations.all_reduce(tensor, op_name(opts)), opts)
 
-    @_or_nccl("reduce")
+    @_takes_tensors("reduce")
     def reduce(self, tensors: Tensors, opts: Options) -> dist.Work:
-        job = self._operations.reduce(_only(tensors, "reduce"), _op(opts), opts.rootRank)
+        job = self._operations.reduce(only(tensors, "reduce"), op_name(opts), opts.rootRank)
         return self._start(job, opts)
 
-    @_or_nccl("broadcast")
+    @_takes_tensors("broadcast")
     def broadcast(self, tensors: Tensors | Tensor, opts: Options = 0) -> dist.Work:
-        tensor = tensors if isinstance(tensors, Tensor) else _only(tensors, "broadcast")
+        tensor = tensors if isinstance(tensors, Tensor) else only(tensors, "broadcast")
         root = opts if isinstance(opts, int) else opts.rootRank
         return self._start(self._operations.broadcast(tensor, root), opts)
 
-    @_or_nccl("allgather")
+    @_takes_tensors("allgather")
     def allgather(self, outputs: list[Tensors], inputs: Tensors, opts: Options = None) -> dist.Work:
-        parts, tensor = _only(outputs, "all_gather"), _only(inputs, "all_gather")
+        parts, tensor = only(outputs, "all_gather"), only(inputs, "all_gather")
         return self._start(self._operations.all_gather(parts, tensor, parts), opts)
 
-    @_or_nccl("_allgather_base")
+    @_takes_tensors("_allgather_base")
     def all_gather_single(self, output: Tensor, tensor: Tensor, opts: Options = None) -> dist.Work:
-        parts = self._parts(output, "all_gather")
+        parts = by_rank(output, self._size, "all_gather")
         return self._start(self._operations.all_gather(parts, tensor, [output]), opts)
 
-    @_or_nccl("reduce_scatter")
+    @_takes_tensors("reduce_scatter")
     def reduce_scatter(
         self, outputs: Tensors, inputs: list[Tensors], opts: Options = None
     ) -> dist.Work:
-        output, parts = _only(outputs, "reduce_scatter"), _only(inputs, "reduce_scatter")
-        return self._start(self._operations.reduce_scatter(output, parts, _op(opts)), opts)
+        output, parts = only(outputs, "reduce_scatter"), only(inputs, "reduce_scatter")
+        return self._start(self._operations.reduce_scatter(output, parts, op_name(opts)), opts)
 
-    @_or_nccl("_reduce_scatter_base")
+    @_takes_tensors("_reduce_scatter_base")
     def reduce_scatter_single(
         self, output: Tensor, tensor: Tensor, opts: Options = None
     ) -> dist.Work:
-        parts = self._parts(tensor, "reduce_scatter")
-        return self._start(self._operations.reduce_scatter(output, parts, _op(opts)), opts)
+        parts = by_rank(tensor, self._size, "reduce_scatter")
+        return self._start(self._operations.reduce_scatter(output, parts, op_name(opts)), opts)
 
-    @_or_nccl("gather")
+    @_takes_tensors("gather")
     def gather(self, outputs: list[Tensors], inputs: Tensors, opts: Options) -> dist.Work:
         parts = outputs[0] if outputs else []
-        job = self._operations.gather(parts, _only(inputs, "gather"), opts.rootRank)
+        job = self._operations.gather(parts, only(inputs, "gather"), opts.rootRank)
         return self._start(job, opts)
 
-    @_or_nccl("scatter")
+    @_takes_tensors("scatter")
     def scatter(self, outputs: Tensors, inputs: list[Tensors], opts: Options) -> dist.Work:
         parts = inputs[0] if inputs else []
-        job = self._operations.scatter(_only(outputs, "scatter"), parts, opts.rootRank)
+        job = self._operations.scatter(only(outputs, "scatter"), parts, opts.rootRank)
         return self._start(job, opts)
 
-    @_or_nccl("alltoall")
+    @_takes_tensors("alltoall")
     def alltoall(self, outputs: Tensors, inputs: Tensors, opts: Options = None) -> dist.Work:
         return self._start(self._operations.all_to_all(outputs, inputs, outputs), opts)
 
-    @_or_nccl("alltoall_base")
+    @_takes_tensors("alltoall_base")
     def all_to_all_single(
         self,
         output: Tensor,
@@ -192,27 +169,32 @@ class ProcessGroupRailguard(dist.ProcessGroup):
         input_sizes: Sequence[int],
         opts: Options = None,
     ) -> dist.Work:
-        outputs = self._parts(output, "all_to_all", output_sizes)
-        inputs = self._parts(tensor, "all_to_all", input_sizes)
+        outputs = by_rank(output, self._size, "all_to_all", output_sizes)
+        inputs = by_rank(tensor, self._size, "all_to_all", input_sizes)
         return self._start(self._operations.all_to_all(outputs, inputs, [output]), opts)
 
     def barrier(self, opts: Options = None) -> dist.Work:
         """As under NCCL, what was queued on the GPU for this group is finished first."""
         if self._nccl_group is not None:
             torch.cuda.synchronize()
-        return self._start(self._operations.barrier(), opts)
+        job = self._operations.barrier()
+        if opts and opts.timeout > timedelta():
+            job.timeout_s = opts.timeout.total_seconds()
+        return self._start(job, opts)
 
     # Messages never go to NCCL. It needs a batch of them grouped, or they can deadlock, and torch
     # groups a batch only for process groups of its own class.
+    @_takes_tensors(nccl=None)
     def send(self, tensors: Tensors, rank: int, tag: int) -> dist.Work:
         call = self._message("send to", rank, tag)
-        job = Send(call, self._member.engine.ledger, _only(tensors, "send"), rank, tag)
+        job = Send(call, self._member.engine.ledger, only(tensors, "send"), rank, tag)
         self._member.engine.submit((Send, rank, tag), job)
         return job.work
 
+    @_takes_tensors(nccl=None)
     def recv(self, tensors: Tensors, rank: int | None, tag: int) -> dist.Work:
         call = self._message("recv from", rank, tag)
-        job = Receive(call, self._member.engine.ledger, _only(tensors, "recv"), rank, tag)
+        job = Receive(call, self._member.engine.ledger, only(tensors, "recv"), rank, tag)
         self._member.engine.submit((Receive, rank, tag), job)
         return job.work
 
@@ -257,6 +239,11 @@ class ProcessGroupRailguard(dist.ProcessGroup):
     def _start_coalescing(self, *_: Any) -> NoReturn:
         raise UnsupportedError("railguard does not offer coalescing on a device; give no device")
 
+    @property
+    def _device_types(self) -> list[torch.device]:
+        """Checkpointing looks here."""
+        return [torch.device("cpu"), *[torch.device("cuda")] * torch.cuda.is_available()]
+
     def _get_backend(self, device: torch.device) -> Any:
         """torch asks what a group's backend can do, for one when it is given a `device_id`."""
         return SimpleNamespace(
@@ -285,6 +272,9 @@ class ProcessGroupRailguard(dist.ProcessGroup):
 
     def shutdown(self) -> None:
         """Finishes the collectives that were started, and then waits for ranks that are behind."""
+        if self._driver == threading.get_ident():  # a signal handler, which would wait for itself
+            self._member.abort(wait=False)
+            return
         while self._member.engine.standing["call"]:
             time.sleep(0.005)
         self._member.leave()

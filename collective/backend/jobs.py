@@ -12,7 +12,8 @@ from railguard.collective.backend.pipeline import Movement, Pipeline
 from railguard.collective.backend.reductions import OVERLAY, Reduction
 from railguard.collective.backend.staging import Staging
 from railguard.collective.backend.work import Work
-from railguard.collective.core.protocol import DONE
+from railguard.collective.core.protocol import DONE, SPLITS_DISAGREE
+from railguard.collective.errors import CollectiveError
 
 
 class Job:
@@ -22,15 +23,12 @@ class Job:
         self.work = work
         self.offset = 0  # where the next run begins
         self.progress_s = 0.0
+        self.timeout_s: float | None = None
         self._furthest = -1
 
     def run(self, lanes: Lanes) -> None:
         """With the guard held. Raises LanesClosedError or LaneBrokenError."""
         raise NotImplementedError
-
-    def deliver(self) -> None:
-        """Once, after the run that completed."""
-        self.staging.deliver()
 
     def move(self, lanes: Lanes, movement: Movement, tag: int) -> None:
         if self.offset < DONE:
@@ -75,6 +73,12 @@ class Tally(NamedTuple):
 
 
 _FENCE = torch.zeros(1, dtype=torch.uint8, device="cpu")
+_CANCEL = Reduction(torch.bitwise_xor)
+
+
+def _expect_zero(total: torch.Tensor) -> None:
+    if total.item():
+        raise CollectiveError(SPLITS_DISAGREE)
 
 
 class Collective(Job):
@@ -97,7 +101,14 @@ class Collective(Job):
         super().__init__(call, staging, work)
         self.movement = movement
         self.tally = Tally(tags.collective(call), part, reduction)
+        self.checksum = 0
         self._unpack = unpack
+
+    def check_sizes(self, checksum: int) -> None:
+        """The ranks' checksums must cancel out. The fence compares them, and so does the leader."""
+        self.checksum = checksum
+        part = torch.tensor([checksum], device="cpu")
+        self.tally, self._unpack = Tally(self.tally.tag, part, _CANCEL), _expect_zero
 
     def run(self, lanes: Lanes) -> None:
         if self.movement:

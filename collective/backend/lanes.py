@@ -14,8 +14,6 @@ from railguard.collective.core.roster import Roster
 from railguard.collective.core.schedule import Scheduler
 from railguard.collective.plan import Plan
 
-CONNECT_TIMEOUT_S = 20.0
-
 Transfer = Any  # Gloo's work; it must be kept until it is complete or its lane is closed
 
 
@@ -70,15 +68,12 @@ class Lanes:
             threads.run(partial(self._connect, number, own, changed))
 
     def _connect(self, lane: int, address: str, changed: Callable[[str], None]) -> None:
-        timeout_s = min(CONNECT_TIMEOUT_S, self._timeout_s / 3)
-
         def trade(own: dict[str, bytes]) -> dict[str, bytes]:
             self._offers[lane] = own
             changed("")
             self._introduced.wait()
             if self.closed:
                 raise LanesClosedError
-            threads.waking_s[threading.get_ident()] = time.monotonic() + timeout_s
             prefix = f"{lane}/"
             return {
                 key.removeprefix(prefix): bytes.fromhex(value)
@@ -88,12 +83,10 @@ class Lanes:
 
         places, store = self._places[lane], gloo.Rendezvous(trade)
         try:
-            group = gloo.connect(address, store, places[self._rank], len(places), timeout_s)
+            group = gloo.connect(address, store, places[self._rank], len(places))
         except (RuntimeError, LanesClosedError) as error:
             changed(f"{self._layout[lane].name} at {address}: {gloo.reason(error)}")
             return
-        finally:
-            threads.waking_s.pop(threading.get_ident(), None)
         with self.guard:
             if self.closed:
                 gloo.close(group)

@@ -35,8 +35,14 @@ log = logging.getLogger(__name__)
 
 LINGER_S = 10.0  # the longest that a leaving rank waits for others to catch up
 REFETCH_S = 0.25
+CONNECT_TIMEOUT_S = 20.0
 
 _used_secrets: set[str] = set()
+_failures: list[str] = []  # of this process's groups; the first is why it leaves the others
+
+
+def _farewell() -> str:
+    return _failures[0] if _failures else ""
 
 
 class Member:
@@ -74,17 +80,20 @@ class Member:
 
         self._watchdog = Watchdog(global_ranks[LEADER], timeout_s)
         self._thread = threading.Thread(target=self._run, name="railguard-control", daemon=True)
-        own = self._loop.run_until_complete(self._chair.open(self._card)) if self._chair else None
         self._thread.start()
         try:
-            self._join(store, own, global_ranks[LEADER])
+            self._join(store, global_ranks[LEADER])
         except BaseException:
             self.abort()
             raise
 
-    def _join(self, store: dist.Store, own: Invitation | None, leader: int) -> None:
+    def _join(self, store: dist.Store, leader: int) -> None:
         """The store blocks, so it is used on the caller's thread."""
-        if own:
+        own = None
+        if self._chair:
+            own = asyncio.run_coroutine_threadsafe(
+                self._chair.open(self._card), self._loop
+            ).result()
             own.post(store)
         while not self._joined.done():
             if not self._watchdog.has_heard:
@@ -106,9 +115,10 @@ class Member:
         self._soon(self._begin_leaving)
         self._thread.join()
 
-    def abort(self) -> None:
+    def abort(self, wait: bool = True) -> None:
         self._soon(self._blame, "the group was aborted")
-        self._thread.join()
+        if wait:
+            self._thread.join()
 
     def _soon(self, call: Callable[..., None], *arguments: Any) -> None:
         """From any thread."""
@@ -137,7 +147,7 @@ class Member:
                 self._check(time.monotonic())
         await self._board.close()
         if self._chair:
-            await self._chair.close()
+            await self._chair.close(_farewell())
 
     def _check(self, now_s: float) -> None:
         if self._over:
@@ -147,7 +157,7 @@ class Member:
             deadline_s, poll = self._leaving
             finished = self.engine.standing["finished"]
             if now_s > deadline_s or watchdog.may_leave(now_s, self._rank, finished, poll):
-                self._board.say(Topic.LEFT, True)
+                self._board.say(Topic.LEFT, _farewell())
                 self._end("the group has been destroyed")
                 return
         if failure := watchdog.failure(now_s, waiting, self._card, self._cut_off):
@@ -185,12 +195,14 @@ class Member:
                 self._go = value
                 self._lanes.introduce(value["keys"])
                 self._advance(self._lanes, "")
+                patience_s = min(CONNECT_TIMEOUT_S, self._timeout_s / 3)
+                self._loop.call_later(patience_s, self._check_connected, value["epoch"])
             case Topic.POLL:
                 self._on_poll(value)
             case Topic.FAILURE:
-                self._end(value)
+                self._fail(value)
             case Topic.LEFT:
-                self._watchdog.on_leader_left()
+                self._watchdog.on_leader_left(value)
 
     def _on_poll(self, poll: dict[str, Any]) -> None:
         self._poll = poll["number"]
@@ -244,6 +256,10 @@ class Member:
                     self._summary,
                 )
 
+    def _check_connected(self, epoch: int) -> None:
+        if self._lanes and self._lanes.epoch == epoch and not self._lanes.connected:
+            self._broken(self._lanes, "a rank does not answer on one of its rails")
+
     def _broken(self, lanes: Lanes, reason: str) -> None:
         if not lanes.closed:
             log.info("%s: a lane of epoch %d broke: %s", self._name, lanes.epoch, reason)
@@ -262,6 +278,8 @@ class Member:
     def _fail(self, reason: str) -> None:
         if not self._over:
             self._board.say(Topic.FAILURE, reason)
+            if not _failures:
+                _failures.append(reason)
             self._end(reason)
 
     def _end(self, reason: str) -> None:

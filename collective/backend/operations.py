@@ -4,7 +4,10 @@ A small one of any kind is an all-reduce. Where data is only moved, each rank fi
 bytes among zeros.
 """
 
+import functools
+import hashlib
 from collections.abc import Mapping, Sequence
+from operator import xor
 
 import torch
 
@@ -121,7 +124,11 @@ class Operations:
         if sent.nbytes != kept.nbytes:
             raise ValueError(f"all_to_all sends itself {_sort(sent)}, with room for {_sort(kept)}")
         call = f"all_to_all({_dtype(sent)})"
-        return _exchange(call, result, dict(enumerate(inputs)), dict(enumerate(outputs)))
+        job = _exchange(call, result, dict(enumerate(inputs)), dict(enumerate(outputs)))
+        ends = [(self._rank, rank, each.nbytes) for rank, each in enumerate(inputs)]
+        ends += [(rank, self._rank, each.nbytes) for rank, each in enumerate(outputs)]
+        job.check_sizes(functools.reduce(xor, map(_fingerprint, ends)))
+        return job
 
     def _is_small(self, size_bytes: int) -> bool:
         return 0 < size_bytes <= self._small_bytes
@@ -137,6 +144,10 @@ class Operations:
             raise ValueError(
                 f"{name} needs {self._size} tensors of {_sort(like)}, not {len(parts)} of {found}"
             )
+
+
+def _fingerprint(end: tuple[int, int, int]) -> int:
+    return int.from_bytes(hashlib.blake2s(repr(end).encode(), digest_size=7).digest())
 
 
 def _dtype(tensor: Tensor) -> str:

@@ -60,6 +60,6 @@ def settle() -> None:
 
 def forget() -> None:
     """In a forked child, which has none of its parent's threads."""
+    global _calls, _idle
+    _calls, _idle = queue.SimpleQueue(), threading.Semaphore(0)
     _busy.clear()
-    while _idle.acquire(blocking=False):
-        pass

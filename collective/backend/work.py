@@ -79,7 +79,7 @@ class Several(dist.Work):
 
     def __init__(self, works: list[dist.Work], tensors: Tensors) -> None:
         super().__init__()
-        self._works = works
+        self._works = [work for work in works if work]  # NCCL gives none for a call that waits
         self._tensors = tensors
 
     def wait(self, timeout: timedelta | None = None) -> bool:

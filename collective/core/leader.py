@@ -6,11 +6,14 @@ silent; anything else ends only with the timeout of an operation.
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import reduce
+from operator import xor
 from typing import Any
 
 from railguard.collective.cluster import Host, Rail
 from railguard.collective.core.protocol import (
     GRACE_S,
+    SPLITS_DISAGREE,
     Notice,
     Topic,
     departure,
@@ -98,12 +101,15 @@ class Leader:
                         f"the ranks disagree on collective {answer['finished'] + 1}: "
                         f"{self._name(other)} called {theirs}, and {self._name(rank)} {call}"
                     )
+        together = len(calls) == 1 and sum(bool(each["call"]) for each in answers.values())
+        if together == self._size and reduce(xor, (each["checksum"] for each in answers.values())):
+            return SPLITS_DISAGREE
         if gone := self._gone(now_s):
             stalled = any(
                 self._said[Topic.NEED].get(rank) == "stalled" for rank, _ in calls.values()
             )
             if stalled or not self._going or self._current(Topic.BROKEN, "epoch", self._epoch):
-                return departure(self._name(gone[0]), gone[0] in self._said[Topic.LEFT])
+                return departure(self._name(gone[0]), self._said[Topic.LEFT].get(gone[0]))
         return None
 
     def _replan(self, now_s: float) -> list[Notice]:
@@ -166,7 +172,7 @@ class Leader:
             stranded = self._stranded(silent)
             poll["alarm"] = stranded is not None
             poll["holdup"] = stranded or self._holdup(answers, silent, sorted(gone))
-            if answers and not silent:
+            if answers and not silent and all(each["connected"] for each in answers.values()):
                 poll["finished"] = min(answer["finished"] for answer in answers.values())
                 poll["owing"] = sorted({to for each in answers.values() for to in each["sending"]})
         self._poll, self._poll_s, self._poll_open = self._poll + 1, now_s, True
@@ -184,7 +190,7 @@ class Leader:
         if silent:
             return f"there is no answer from {self._names(silent)}"
         if gone:
-            return departure(self._name(gone[0]), gone[0] in self._said[Topic.LEFT])
+            return departure(self._name(gone[0]), self._said[Topic.LEFT].get(gone[0]))
         if unconnected := [rank for rank, each in sorted(answers.items()) if not each["connected"]]:
             reasons = (said["reason"] for said in self._said[Topic.BROKEN].values())
             return f"{self._names(unconnected)} cannot connect: {next(reasons, 'no reply')}"

@@ -18,6 +18,7 @@ VERSION = 1
 LEADER = 0
 DONE = 1 << 62  # the offset of an operation whose data has all been moved
 GRACE_S = 1.0  # for a rank whose connection closed to show that it lives
+SPLITS_DISAGREE = "the ranks disagree on all_to_all's sizes: one sends what another does not expect"
 
 
 class Topic(StrEnum):
@@ -30,7 +31,7 @@ class Topic(StrEnum):
     POLL = "poll"
     ANSWER = "answer"
     FAILURE = "failure"
-    LEFT = "left"
+    LEFT = "left"  # with the failure of another group that made it leave, or ""
 
 
 class Position(NamedTuple):
@@ -45,5 +46,8 @@ def poll_interval_s(timeout_s: float) -> float:
     return min(timeout_s / 10, 1.0)
 
 
-def departure(rank: str, left: bool) -> str:
-    return f"{rank} has left the group" if left else f"{rank} has died"
+def departure(rank: str, farewell: str | None) -> str:
+    """`farewell` is None for a rank that went without one."""
+    if farewell is None:
+        return f"{rank} has died"
+    return f"{rank} has left the group" + (f" after an error: {farewell}" if farewell else "")

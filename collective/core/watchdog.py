@@ -13,6 +13,7 @@ class Waiting(NamedTuple):
     what: str
     since_s: float  # when it last made progress
     collective: bool = True
+    timeout_s: float | None = None  # in place of the group's
 
 
 class Watchdog:
@@ -24,7 +25,7 @@ class Watchdog:
         self._poll: Mapping[str, Any] = {}
         self._heard_s = float("-inf")
         self._hung_up_s: float | None = None
-        self._leader_left = False
+        self._farewell: str | None = None
 
     @property
     def has_heard(self) -> bool:
@@ -44,12 +45,13 @@ class Watchdog:
         if self._hung_up_s is None:
             self._hung_up_s = now_s
 
-    def on_leader_left(self) -> None:
-        self._leader_left = True
+    def on_leader_left(self, farewell: str) -> None:
+        self._farewell = farewell
 
     def leader_is_gone(self, now_s: float) -> bool:
         hung_up_s = self._hung_up_s
-        return self._leader_left or (hung_up_s is not None and now_s - hung_up_s >= GRACE_S)
+        dead = hung_up_s is not None and now_s - hung_up_s >= GRACE_S
+        return dead or self._farewell is not None
 
     def is_stalled(self, now_s: float, waiting: Waiting | None) -> bool:
         return waiting is not None and now_s - waiting.since_s >= 2 * self._interval_s
@@ -73,20 +75,21 @@ class Watchdog:
         """`cut_off`: this rank has no lanes that work, which only the leader can mend."""
         needs_leader = waiting and waiting.collective and self.is_stalled(now_s, waiting)
         if self.leader_is_gone(now_s) and (cut_off or needs_leader):
-            return departure(self._leader_name, self._leader_left)
+            return departure(self._leader_name, self._farewell)
+        timeout_s = (waiting and waiting.timeout_s) or self._timeout_s
         # A little early, so that the other ranks hear of it within their timeouts too.
-        if waiting and now_s - waiting.since_s >= self._timeout_s - self._interval_s:
+        if waiting and now_s - waiting.since_s >= timeout_s - poll_interval_s(timeout_s):
             cause = self.holdup(now_s, card) or (
-                "every rank has called it, and no agent reports a fault"
+                "no rank is known to be at fault"
                 if waiting.collective
-                else "the other rank has made no call to match"
+                else "the other rank has not finished a call to match"
             )
-            return f"{waiting.what} timed out after {self._timeout_s:g} s: {cause}"
+            return f"{waiting.what} timed out after {timeout_s:g} s: {cause}"
         return None
 
     def holdup(self, now_s: float, card: Card) -> str | None:
         if self.leader_is_gone(now_s):
-            return departure(self._leader_name, self._leader_left)
+            return departure(self._leader_name, self._farewell)
         if now_s - self._heard_s < 3 * self._interval_s:
             return self._poll.get("holdup")
         if all(rail.state == State.DOWN for rail in card.rails):

@@ -47,6 +47,7 @@ class Group:
 
     def answer(self, rank, finished, call=None, sending=()):
         fields = {"finished": finished, "call": call, "sending": sending, "connected": True}
+        fields["checksum"] = 0
         self.tell(rank, Topic.ANSWER, {"poll": self.said[Topic.POLL]["number"]} | fields)
 
     @property

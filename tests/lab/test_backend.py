@@ -1,6 +1,8 @@
 """The process group with no faults: what it offers, and what it refuses."""
 
+import asyncio
 import os
+import signal
 import time
 import warnings
 from datetime import timedelta
@@ -8,6 +10,8 @@ from datetime import timedelta
 import pytest
 import torch
 import torch.distributed as dist
+import torch.distributed._functional_collectives as functional
+import torch.distributed.checkpoint as checkpoint
 from torch import nn
 from torch.distributed.algorithms.ddp_comm_hooks import powerSGD_hook
 from torch.distributed.device_mesh import init_device_mesh
@@ -15,6 +19,7 @@ from torch.distributed.fsdp import fully_shard
 
 from railguard import collective
 from railguard.collective import CollectiveError, UnsupportedError
+from railguard.collective.backend.lanes import Lanes
 from support import mixture, ranks
 from support.labs import make_lab, rail
 from support.mixture import Call
@@ -329,3 +334,73 @@ def test_a_store_that_outlives_a_group_serves_the_next(lab):
         return totals
 
     assert ranks.run(lab, rank, timeout_s=None) == [[0, 3, 6]] * 3
+
+
+def test_checkpoints_and_the_results_of_functional_collectives_work(lab, tmp_path):
+    def rank(number):
+        pending = functional.all_reduce(torch.ones(40_000), "sum", dist.group.WORLD)
+        dist.all_reduce(pending)
+        torch.manual_seed(0)
+        saved, loaded = (shard(nn.Sequential(nn.Linear(4, 9))) for _ in range(2))
+        checkpoint.async_save(saved.state_dict(), checkpoint_id=tmp_path).result()
+        checkpoint.load(loaded.state_dict(), checkpoint_id=tmp_path)
+        with pytest.raises(UnsupportedError, match="DTensor"):
+            dist.all_reduce(loaded[0].weight)
+        weights = [model[0].weight.full_tensor() for model in (saved, loaded)]
+        return pending.unique().tolist(), torch.equal(*weights)
+
+    assert ranks.run(lab, rank) == [([9.0], True)] * 3
+
+
+def test_it_starts_inside_an_event_loop_and_a_barrier_follows_earlier_results(lab):
+    async def job():
+        dist.init_process_group("railguard")
+        tensor = torch.ones(2000, 2000)
+        work = dist.all_reduce(tensor.t(), async_op=True)
+        dist.barrier()
+        last = tensor[-1, -1].item()
+        work.wait()
+        return last
+
+    assert ranks.run(lab, lambda _: asyncio.run(job()), timeout_s=None) == [3.0] * 3
+
+
+@pytest.mark.parametrize("expected", [0, 5001])
+def test_ranks_that_disagree_on_all_to_alls_sizes_are_told_so(lab, expected):
+    def rank(number):
+        gets = [expected if number == 1 else 5000, 5000, 5000]
+        with pytest.raises(CollectiveError, match="disagree on all_to_all's sizes"):
+            dist.all_to_all_single(torch.empty(sum(gets)), torch.ones(15_000), gets, [5000] * 3)
+        return True
+
+    assert ranks.run(lab, rank, timeout_s=600) == [True] * 3
+
+
+def test_a_barrier_keeps_its_own_timeout(lab):
+    over = ranks.FORK.Event()
+
+    def rank(number):
+        if number:
+            return over.wait(60)
+        with pytest.raises(CollectiveError, match="timed out after 1 s"):
+            dist.barrier(timeout=timedelta(seconds=1))
+        over.set()
+        return True
+
+    assert ranks.run(lab, rank, timeout_s=600) == [True] * 3
+
+
+def test_a_signal_handler_may_destroy_the_group_in_the_middle_of_a_collective(lab):
+    def rank(number):
+        def stop(*_):
+            dist.destroy_process_group()
+            raise SystemExit
+
+        if number == 1:
+            signal.signal(signal.SIGTERM, stop)
+            Lanes.send = lambda *_: signal.raise_signal(signal.SIGTERM)
+        with pytest.raises((SystemExit, CollectiveError)) as raised:
+            dist.barrier()
+        return "rank 1 (h1)" in str(raised.value)
+
+    assert ranks.run(lab, rank, timeout_s=600) == [True, False, True]

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import threading
 import time
 from datetime import timedelta
 
@@ -12,13 +13,13 @@ from torch import nn
 
 from railguard import collective
 from railguard.collective import CollectiveError
+from railguard.collective.backend.lanes import Lanes
 from railguard.switchsim.faults import Fault
 from support import mixture, ranks
 from support.labs import (
     QUICK_FAILBACK,
     dropped,
     make_lab,
-    on_host,
     rail,
     wait_for,
     wait_for_packets,
@@ -218,8 +219,9 @@ def test_a_repair_within_the_timeout_saves_the_job(lab):
     def rank(number):
         if number == 1:
             for name in ("rail0", "rail1"):
-                on_host(lab, "h1", "faultctl", "inject", f"h1/{name}", "down", "--for", "2s")
-            assert rail(lab, "h1/rail1")["state"] == "down"
+                lab.inject(Fault(f"h1/{name}", "down"))
+                wait_for_rail(lab, f"h1/{name}", state="down")
+            threading.Timer(2, lab.clear).start()
         tensor = torch.ones(1 << 19)
         dist.all_reduce(tensor)
         return tensor.unique().tolist()
@@ -243,6 +245,51 @@ def test_a_rank_that_is_killed_in_the_middle_is_named_long_before_the_timeout(la
 
 
 @unsteered
+def test_a_rank_that_leaves_because_another_died_passes_on_its_name(lab):
+    def rank(number):
+        pair = dist.new_group([0, 2])
+        dist.barrier()
+        if number == 2:
+            os.kill(os.getpid(), signal.SIGKILL)
+        if number == 1:
+            time.sleep(5)  # rank 0 has gone by then, and with it the group's leader
+        with pytest.raises(CollectiveError) as raised:
+            dist.barrier(None if number else pair)
+        return str(raised.value)
+
+    for text in ranks.run(lab, rank)[:2]:
+        assert "rank 2 (h2) has died" in text
+
+
+@unsteered
+def test_a_rail_that_dies_while_lanes_are_being_built_does_no_harm_later(lab):
+    """If Gloo were let give up on such a lane, it would crash once the rail was back."""
+    cut = ranks.FORK.Event()
+
+    def rank(number):
+        introduce = Lanes.introduce
+
+        def cut_first(lanes, offers):
+            if number == 1 and not cut.is_set():
+                lab.inject(Fault("h1/rail0", "blackhole"))
+                cut.set()
+            cut.wait()
+            introduce(lanes, offers)
+
+        Lanes.introduce = cut_first
+        dist.init_process_group("railguard", timeout=timedelta(seconds=TIMEOUT_S))
+        assert rails_in_plan() == ["rail1"]
+        time.sleep(2 * TIMEOUT_S)
+        if number == 1:
+            lab.clear()
+        time.sleep(10)  # for the old connection's next SYN
+        dist.barrier()
+        return rails_in_plan()
+
+    assert ranks.run(lab, rank, timeout_s=None) == [["rail0", "rail1"]] * 3
+
+
+@unsteered
 def test_the_error_reaches_ddps_backward_pass(lab):
     def rank(number):
         model = nn.parallel.DistributedDataParallel(nn.Linear(100, 100))
@@ -263,7 +310,8 @@ def test_a_rank_that_never_comes_is_named_at_the_timeout(lab, frozen, cause):
     pid = ranks.FORK.Value("i")
 
     def rank(number):
-        pid.value = os.getpid() if number == 1 else pid.value
+        if number == 1:
+            pid.value = os.getpid()
         dist.barrier()
         if number == 1:
             os.kill(os.getpid(), signal.SIGSTOP) if frozen else others_are_done.wait()
