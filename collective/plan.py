@@ -9,7 +9,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)  # a frozen one takes three times as long to make, for each of many hosts
 class HostPlan:
     name: str
     share: float  # of each tensor, for this host to reduce; the hosts' shares add up to 1

@@ -24,6 +24,7 @@ CRC_RECENT_NS = SECOND
 TEST_FRAMES_PER_SECOND = 4000
 TEST_SHARE_OF_LINK = 0.05
 MAX_TEST_BURST = 16
+PROMISING_PACKETS = 500  # clean in a row, before a lossy rail is worth extra probes
 ASSUMED_SPEED_MBIT = 1000
 
 
@@ -90,8 +91,12 @@ class Rail:
                 self.slot, copies, prober.sequence, colour, marking, counts.heartbeats, tally
             )
         ]
-        prober.testing = not self.health.in_service and prober.answering
-        if prober.testing:
+        testing = not self.health.in_service and prober.answering
+        lossy = (
+            self.health.verdict.state == State.DEGRADED and self.clean_packets < PROMISING_PACKETS
+        )
+        prober.testing = testing and not lossy
+        if testing:
             actions.append(self._tests(now_ns))
         return actions
 
