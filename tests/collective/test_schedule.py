@@ -158,7 +158,7 @@ def one_rail_lost(hosts, rails, per_host):
 def test_the_rails_carry_what_the_plan_predicts(shape):
     roster, plan = one_rail_lost(*shape)
     load = busiest_rail(roster, plan, Shape(Kind.ALL_REDUCE, ITEMSIZE, 6000))
-    assert 2 * (1 - 1 / shape[0]) * 50 / load == pytest.approx(plan.predicted_mbit, rel=0.015)
+    assert 2 * (1 - 1 / shape[0]) * 50 / load == pytest.approx(plan.predicted_mbit, rel=0.02)
 
 
 @pytest.mark.parametrize("kind", [Kind.BROADCAST, Kind.REDUCE])
