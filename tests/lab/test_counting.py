@@ -13,6 +13,7 @@ from railguard.bpf.structs import FIRST_LINK_IFINDEX
 from railguard.common.errors import UsageError
 from railguard.switchsim import namespaces
 from railguard.switchsim.faults import Fault
+from railguard.switchsim.shaping import SHORTEST_QUEUE
 from railguard.switchsim.traffic import Stream, StreamSpec
 from support import packets
 from support.labs import (
@@ -109,9 +110,10 @@ def test_full_queues_at_the_host_and_the_switch_are_not_link_loss():
         with Stream(lab, first) as one, Stream(lab, second) as other:
             results = one.wait(), other.wait()
         elapsed_ns = max(each.end_ns for each in results) - min(each.start_ns for each in results)
-        delivered_mbit = sum(each.sent - each.lost for each in results) * 4154 * 8e3 / elapsed_ns
-        assert 0 < delivered_mbit < 25
-        assert rail(lab, "h1/rail0")["tx"]["dropped_locally"] > 1000
+        # A host's queue and the switch's are still full when the sending ends.
+        delivered = sum(each.sent - each.lost for each in results) - 2 * SHORTEST_QUEUE
+        assert 0 < delivered * 4154 * 8e3 / elapsed_ns < 23
+        wait_for(lambda: rail(lab, "h1/rail0")["tx"]["dropped_locally"] > 1000, "local drops")
         assert verdicts(lab) == []
         with pytest.raises(UsageError, match="run at 20mbit"):
             lab.inject(Fault("h0/rail0", "rate", "1gbit"))
