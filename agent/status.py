@@ -1,7 +1,7 @@
 """The core's state as JSON. It runs beside the detection thread, and only reads."""
 
 from railguard.agent.core.engine import Core
-from railguard.agent.core.peers import UNHEARD, Peer, is_trouble
+from railguard.agent.core.peers import UNHEARD, Peer
 from railguard.agent.core.rail import Rail
 from railguard.common.rpc import Message
 from railguard.common.units import SECOND
@@ -21,7 +21,7 @@ def outline(core: Core) -> Message:
         f"{peer.name}/{name}": verdict.state
         for peer in core.peers
         for name, verdict in peer.verdicts.items()
-        if is_trouble(verdict)
+        if verdict.state.is_trouble
     }
     return {"rails": rails, "trouble": trouble}
 

@@ -22,8 +22,6 @@ from railguard.common.verdict import State
 # Taken for every rail when no rail's speed is known. Shares and weights do not depend on it.
 ASSUMED_SPEED_MBIT = 100_000
 
-_SOUND = frozenset((State.HEALTHY, State.UNKNOWN))
-
 
 class NoRailError(RailguardError):
     """Some hosts have no rail left. `hosts` names all of them."""
@@ -52,7 +50,7 @@ def plan(hosts: Sequence[Host]) -> Plan:
     lanes = bulk_lanes(kinds, fastest)
     shares, weights, time = _solve(kinds, lanes)
     fault_free_time = time
-    if any(_is_faulty(rail) for host in samples for rail in host.rails):
+    if any(rail.state.is_trouble for host in samples for rail in host.rails):
         repaired = _repaired(samples, counts, fastest)
         fault_free_time = min(time, _solve(repaired, bulk_lanes(repaired, fastest))[2])
     capacities = np.array([sum(kind.speeds_mbit.values()) for kind in kinds], float)
@@ -142,17 +140,13 @@ def _kind(count: int, rails: Sequence[Rail], fastest: dict[str, int]) -> Kind:
     return Kind(count, speeds, {rail.name: rail.state for rail in rails})
 
 
-def _is_faulty(rail: Rail) -> bool:
-    return rail.state not in _SOUND
-
-
 def _repaired(
     samples: Sequence[Host], counts: Sequence[int], fastest: dict[str, int]
 ) -> list[Kind]:
     merged: Counter[tuple[tuple[str, int], ...]] = Counter()
     for host, count in zip(samples, counts, strict=True):
         speeds = tuple(
-            (rail.name, (None if _is_faulty(rail) else rail.speed_mbit) or fastest[rail.name])
+            (rail.name, (None if rail.state.is_trouble else rail.speed_mbit) or fastest[rail.name])
             for rail in host.rails
         )
         merged[speeds] += count

@@ -22,6 +22,11 @@ class State(StrEnum):
         """Whether traffic should leave."""
         return self in (State.DEGRADED, State.DOWN)
 
+    @property
+    def is_trouble(self) -> bool:
+        """`unknown` is none: agents start and stop all the time, which is no news about a rail."""
+        return self not in (State.HEALTHY, State.UNKNOWN)
+
 
 _SEVERITY = {state: rank for rank, state in enumerate(State)}
 

@@ -137,7 +137,7 @@ class Peers:
         for notice, finding in zip(notices, findings, strict=True):
             old = before.get(notice.name, UNHEARD)
             new = verdicts[notice.name] = _verdict(peer, notice, finding)
-            if new.gist != old.gist and (is_trouble(new) or is_trouble(old)):
+            if new.gist != old.gist and (new.state.is_trouble or old.state.is_trouble):
                 actions.append(VerdictChanged(f"{peer.name}/{notice.name}", new))
         peer.verdicts = verdicts  # whole, since other threads read it
         return actions
@@ -163,8 +163,3 @@ def _verdict(peer: Peer, notice: RailNotice, switch: Verdict | None) -> Verdict:
     if peer.heard:
         return told
     return switch if switch and notice.in_use else UNHEARD
-
-
-def is_trouble(verdict: Verdict) -> bool:
-    """Agents start and stop all the time. That is no news about a rail."""
-    return verdict.state not in (State.HEALTHY, State.UNKNOWN)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from railguard.collective.backend.control import Switchboard
-from railguard.collective.backend.rendezvous import Invitation
+from railguard.collective.backend.rendezvous import LOCALHOST, Invitation
 from railguard.collective.core.leader import Leader
 from railguard.collective.core.protocol import Topic, poll_interval_s
 from railguard.collective.core.view import Card
@@ -27,7 +27,7 @@ class Chair:
         self._closed = False
 
     async def open(self, card: Card) -> Invitation:
-        addresses = [*filter(None, [card.management]), *card.addresses.values(), "127.0.0.1"]
+        addresses = [*filter(None, [card.management]), *card.addresses.values(), LOCALHOST]
         return Invitation(card, *self._board.listen(addresses, self._size))
 
     async def close(self, farewell: str) -> None:

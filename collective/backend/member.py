@@ -22,7 +22,12 @@ from railguard.collective.backend.control import Switchboard
 from railguard.collective.backend.engine import Engine
 from railguard.collective.backend.host import monitor
 from railguard.collective.backend.lanes import Lanes
-from railguard.collective.backend.rendezvous import Invitation, management_address, own_address
+from railguard.collective.backend.rendezvous import (
+    LOCALHOST,
+    Invitation,
+    management_address,
+    own_address,
+)
 from railguard.collective.core.protocol import LEADER, Position, Topic, poll_interval_s
 from railguard.collective.core.roster import Roster
 from railguard.collective.core.schedule import small_bytes
@@ -227,7 +232,7 @@ class Member:
         def address(rail: str, crosses: bool) -> str:
             if crosses and epoch["detour"] and self._card.management:
                 return self._card.management
-            return "127.0.0.1" if len(plan.hosts) == 1 else self._card.addresses[rail]
+            return LOCALHOST if len(plan.hosts) == 1 else self._card.addresses[rail]
 
         lanes.connect(address, partial(self._soon, self._advance, lanes))
         self._advance(lanes, "")

@@ -18,7 +18,7 @@ from railguard.collective.core.protocol import VERSION
 from railguard.collective.core.view import Card
 from railguard.collective.errors import CollectiveError
 
-_LOOPBACK = "127.0.0.1"
+LOCALHOST = "127.0.0.1"
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class Invitation:
         """Each address to dial, its port, and the address to dial from."""
         leader = self.card
         if own.identity == leader.identity:
-            yield _LOOPBACK, self.ports[_LOOPBACK], None
+            yield LOCALHOST, self.ports[LOCALHOST], None
             return
         if leader.management:
             yield leader.management, self.ports[leader.management], None
@@ -64,7 +64,7 @@ def _store_host(store: dist.Store) -> str | None:
 
 def own_address(store: dist.Store) -> str:
     """The one that reaches the store; for a store in a file, the one that Gloo would choose."""
-    return address_toward(_store_host(store) or socket.gethostname()) or _LOOPBACK
+    return address_toward(_store_host(store) or socket.gethostname()) or LOCALHOST
 
 
 def management_address(store: dist.Store, card: Card) -> str | None:

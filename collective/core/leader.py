@@ -23,7 +23,6 @@ from railguard.collective.core.view import Card, View
 from railguard.collective.errors import listing, no_rail_left
 from railguard.collective.plan import Plan
 from railguard.collective.planner import plan
-from railguard.common.verdict import State
 
 LOOPBACK = "loopback"
 REBUILD_GAP_S = 0.1
@@ -208,7 +207,7 @@ def _summary(hosts: list[Host], chosen: Plan) -> str:
         f"{host.name}/{rail.name} {rail.state}"
         for host in hosts
         for rail in host.rails
-        if rail.state not in (State.HEALTHY, State.UNKNOWN)
+        if rail.state.is_trouble
     )
     text = f"with {unwell or 'no fault'}"
     if chosen.predicted_mbit and chosen.fault_free_mbit:
