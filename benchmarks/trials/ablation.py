@@ -1,0 +1,53 @@
+"""What each kind of evidence is worth: verdicts that rest on the host's, the switch's, or both."""
+
+from results import Run
+
+from trials import contenders, figures, plans, runner
+from trials.contenders import QUICK_RETURN
+from trials.figures import median, ms, number, of, outages, quantile
+from trials.runner import Series
+
+HOST, SWITCH = ["counts", "probes", "carrier", "speed"], ["bitmaps"]
+EVIDENCE = {"host only": HOST, "switch only": SWITCH, "both": HOST + SWITCH}
+HARD_TRIALS, GRAY_TRIALS = 30, 6
+LOSS, LONGEST_S = "1%", 2
+
+
+def measure(run: Run, size: float) -> None:
+    with figures.collecting(run) as found:
+        for name, evidence in EVIDENCE.items():
+            found += [hard := Series(name), gray := Series(name)]
+            quick = {
+                **QUICK_RETURN,
+                "detection": {**QUICK_RETURN["detection"], "evidence": evidence},
+            }
+            with runner.surviving(hard.errors), contenders.railguard(quick) as it:
+                runner.run(it, hard, plans.hard(HARD_TRIALS, size), runner.HARD_RATE)
+            usual = {"failback": QUICK_RETURN["failback"], "detection": {"evidence": evidence}}
+            with runner.surviving(gray.errors), contenders.railguard(usual) as it:
+                runner.run(
+                    it, gray, plans.gray(GRAY_TRIALS, size, LOSS, LONGEST_S), runner.GRAY_RATE
+                )
+    run.table(
+        "evidence",
+        [
+            *("fault", "evidence", "trials", "rail left", "median outage", "worst"),
+            *("median lost", "worst", "right rail", "right direction"),
+        ],
+        [
+            *(_row("hard", series) for series in found[::2]),
+            *(_row(f"{LOSS} loss", series) for series in found[1::2]),
+        ],
+    )
+
+
+def _row(fault: str, series: Series) -> list[object]:
+    trials = series.trials
+    times, losses = outages(trials), [trial.lost for trial in trials]
+    return [
+        *(fault, series.name, len(trials), sum(trial.moved for trial in trials)),
+        *(ms(median(times)), ms(quantile(times, 1))),
+        *(number(median(losses)), number(quantile(losses, 1))),
+        of(trial.right_rail for trial in trials),
+        of(trial.right_direction for trial in trials),
+    ]
