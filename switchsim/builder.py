@@ -12,6 +12,7 @@ from typing import Any
 
 from pyroute2 import IPRoute
 
+from railguard.common.netlink import IFF_UP
 from railguard.switchsim import namespaces, shaping
 from railguard.switchsim.layout import Layout
 from railguard.switchsim.topology import MANAGEMENT, End, Link, Topology, rail_prefix
@@ -142,6 +143,14 @@ def _finish_packets_in_software(ifname: str) -> None:
         fcntl.ioctl(
             sock, _SIOCETHTOOL, struct.pack("16sP16x", ifname.encode(), request.buffer_info()[0])
         )
+
+
+def set_up(ifname: str, up: bool) -> None:
+    """pyroute2 would take milliseconds, by which a cut link's carrier would outlive its frames."""
+    get_flags, set_flags, request = 0x8913, 0x8914, struct.Struct("16sH22x")
+    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as sock:
+        name, flags = request.unpack(fcntl.ioctl(sock, get_flags, request.pack(ifname.encode(), 0)))
+        fcntl.ioctl(sock, set_flags, request.pack(name, flags | IFF_UP if up else flags & ~IFF_UP))
 
 
 def _configure_host(netlink: IPRoute, topology: Topology, host: str) -> None:

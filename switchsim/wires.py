@@ -54,8 +54,8 @@ class Wires:
                     set_drop(self._records[2 * link.number + direction], new.drops[direction])
         for link, old, new in changes:
             if new.carrier != old.carrier:
-                with namespaces.netlink_in(self._layout.netns(link.upper.node)) as netlink:
-                    netlink.link("set", index=link.ifindex, state="up" if new.carrier else "down")
+                with namespaces.inside(self._layout.netns(link.upper.node)):
+                    builder.set_up(link.upper.ifname, new.carrier)
             if new.rates_mbit != old.rates_mbit:
                 self._shape(link)
             self._publish(link)
