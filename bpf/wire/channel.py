@@ -24,6 +24,7 @@ _HEADER = struct.Struct("!2sBBBxQQI8s")
 _TAG_BYTES = 16
 _NO_NONCE = bytes(8)
 _CHALLENGE_LIFETIME_NS = SECOND
+_DERIVED = b"railguard derived\0"  # no message begins so, so nothing derived is a message's tag
 
 
 class Kind(IntEnum):
@@ -51,6 +52,7 @@ class Message(NamedTuple):
     lifetime_ns: int
     nonce: bytes
     body: bytes
+    key_id: int
 
 
 class Challenge(NamedTuple):
@@ -64,18 +66,27 @@ class Channel:
         self, name: str, keys: Mapping[int, bytes], epoch: int, random_bytes: Callable[[int], bytes]
     ) -> None:
         self.refused: Counter[Refusal] = Counter()
+        self.keys = keys  # another thread may replace this, but never changes it in place
         self._name = name
-        self._keys = keys
         self._epoch = epoch
         self._sequence = 0
         self._random_bytes = random_bytes
         self._latest: dict[str, tuple[tuple[int, int], int]] = {}  # position, and its expiry
         self._challenges: dict[str, tuple[bytes, int]] = {}  # nonce, and its expiry
 
+    @property
+    def signing_key_id(self) -> int:
+        return next(iter(self.keys))
+
+    def derive(self, key_id: int, label: bytes) -> bytes | None:
+        """16 bytes that only a holder of that key can make. None for a key that we lack."""
+        secret = self.keys.get(key_id)
+        return None if secret is None else _tag(secret, _DERIVED + label)
+
     def seal(self, kind: Kind, body: bytes, lifetime_ns: int, nonce: bytes = _NO_NONCE) -> bytes:
         """Pass a challenge's nonce to answer it."""
         self._sequence += 1
-        key_id, secret = next(iter(self._keys.items()))
+        key_id, secret = next(iter(self.keys.items()))
         lifetime_ms = lifetime_ns // MILLISECOND
         header = _HEADER.pack(
             MAGIC, VERSION, kind, key_id, self._epoch, self._sequence, lifetime_ms, nonce
@@ -110,9 +121,9 @@ class Channel:
         _, version, kind, key_id, epoch, sequence, lifetime_ms, nonce = reader.unpack(_HEADER)
         if version != VERSION:
             return Refusal.VERSION
-        if key_id not in self._keys:
+        if (secret := self.keys.get(key_id)) is None:
             return Refusal.UNKNOWN_KEY
-        if not hmac.compare_digest(tag, _tag(self._keys[key_id], signed)):
+        if not hmac.compare_digest(tag, _tag(secret, signed)):
             return Refusal.FORGED
         try:
             sender = reader.name()
@@ -120,9 +131,8 @@ class Channel:
             return Refusal.MALFORMED
         if sender == self._name:
             return Refusal.OWN_NAME
-        return Message(
-            kind, sender, epoch, sequence, lifetime_ms * MILLISECOND, nonce, reader.rest()
-        )
+        lifetime_ns = lifetime_ms * MILLISECOND
+        return Message(kind, sender, epoch, sequence, lifetime_ns, nonce, reader.rest(), key_id)
 
     def _answers_challenge(self, now_ns: int, message: Message) -> bool:
         nonce, expiry_ns = self._challenges.get(message.sender, (_NO_NONCE, now_ns))

@@ -83,6 +83,17 @@ def test_any_key_of_the_file_verifies_and_no_other():
     assert listener.refused[Refusal.UNKNOWN_KEY] == listener.refused[Refusal.FORGED] == 1
 
 
+def test_holders_of_a_key_derive_the_same_bytes_and_never_a_tag():
+    sender, listener = channel("a", keys={2: b"n" * 32, **KEYS}), channel("b")
+    assert (sender.signing_key_id, listener.signing_key_id) == (2, 1)
+    assert sender.open(0, listener.open(0, say(channel("c"))).datagram).key_id == 1
+    assert sender.derive(1, b"x") == listener.derive(1, b"x") != listener.derive(1, b"y")
+    assert sender.derive(2, b"x") != sender.derive(1, b"x")
+    assert listener.derive(2, b"x") is None
+    datagram = say(listener)
+    assert listener.derive(1, datagram[:-16]) != datagram[-16:]
+
+
 def test_every_changed_or_missing_byte_is_noticed(pair):
     sender, listener = pair
     datagram = say(sender)
