@@ -1,5 +1,6 @@
 """Announcements out, and announcements and bitmaps in, over every rail."""
 
+import logging
 import socket
 import time
 from collections.abc import Iterator, Sequence
@@ -7,16 +8,25 @@ from collections.abc import Iterator, Sequence
 from railguard.agent.core.actions import Announce
 from railguard.agent.core.evidence import AnnouncementArrived, ReportsArrived
 from railguard.agent.host.nics import Nic
+from railguard.bpf.gate import Gate
 from railguard.bpf.wire import announcement, reports
 from railguard.bpf.wire.channel import Challenge, Channel, Kind, Message, Refusal
 from railguard.bpf.wire.codec import MalformedError
 from railguard.common import sockets
 from railguard.common.errors import RailguardError
+from railguard.common.keys import KeyFile
+from railguard.common.rpc import Message as Json
+from railguard.common.units import MICROSECOND
+
+log = logging.getLogger(__name__)
+
+RECEIVE_BUDGET_NS = 200 * MICROSECOND
 
 
 class Messenger:
-    def __init__(self, nics: Sequence[Nic], channel: Channel) -> None:
+    def __init__(self, nics: Sequence[Nic], channel: Channel, key_file: KeyFile) -> None:
         self.channel = channel
+        self.key_file = key_file
         self.accepted = 0
         self.sockets: dict[tuple[int, int], socket.socket] = {}  # by rail and IP version
         self._latest: tuple[bytes, int] | None = None
@@ -29,6 +39,20 @@ class Messenger:
                         f"cannot listen on UDP port {sockets.PORT} of {address}: {error.strerror}; "
                         "stop the other railguardd, or whatever else uses the port"
                     ) from error
+        self.gate = Gate(channel, self.sockets.values())
+        if self.gate.problem:
+            log.warning("%s", self.gate.problem)
+
+    @property
+    def warnings(self) -> list[str]:
+        return [text for text in (self.gate.problem, self.key_file.problem) if text]
+
+    def key_status(self) -> Json:
+        ids = list(self.channel.keys)
+        return {"ids": sorted(ids), "signing": ids[0], "current": not self.key_file.problem}
+
+    def watch_keys_forever(self) -> None:
+        self.key_file.watch_forever(self.gate.set_keys)
 
     def announce(self, action: Announce) -> None:
         self._latest = announcement.encode(action.announcement), action.lifetime_ns
@@ -37,6 +61,8 @@ class Messenger:
             sockets.send(self.sockets[slot, address.version], datagram, str(address))
 
     def receive(self, sock: socket.socket) -> Iterator[AnnouncementArrived | ReportsArrived]:
+        """Takes no further message once the budget is spent, the caller's time included."""
+        deadline_ns = time.monotonic_ns() + RECEIVE_BUDGET_NS
         for datagram, (source, *_) in sockets.receive(sock):
             opened = self.channel.open(time.monotonic_ns(), datagram)
             if isinstance(opened, Challenge):
@@ -48,6 +74,8 @@ class Messenger:
             elif opened and (evidence := self._decode(opened)):
                 self.accepted += 1
                 yield evidence
+            if time.monotonic_ns() >= deadline_ns:
+                return
 
     def _decode(self, message: Message) -> AnnouncementArrived | ReportsArrived | None:
         try:

@@ -12,20 +12,21 @@ from railguard.agent.host.plumbing import Plumbing
 from railguard.agent.messenger import Messenger
 from railguard.bpf.wire.channel import Channel
 from railguard.common.errors import RailguardError
-from railguard.common.keys import read_keys
+from railguard.common.keys import KeyFile
 from railguard.common.system import require_root
 
 
 class Startup:
     def __init__(self, config: Config) -> None:
         require_root("railguardd")
-        keys = read_keys(config.key_file)
+        self.key_file = KeyFile(config.key_file)
         self.nics = find_nics(config.rails)
         _lock(config)
         self.state_path = config.state_dir / "state.json"
         self.epoch, memory = store.load(self.state_path)
         self.plumbing = Plumbing(self.nics, config.state_dir / "ledger.json")
-        self.messenger = Messenger(self.nics, Channel(config.name, keys, self.epoch, os.urandom))
+        channel = Channel(config.name, self.key_file.keys, self.epoch, os.urandom)
+        self.messenger = Messenger(self.nics, channel, self.key_file)
         rails = [
             (rail.settings, nic.addresses)
             for rail, nic in zip(config.rails, self.nics, strict=True)

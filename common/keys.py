@@ -1,7 +1,12 @@
 """The key file that every host and switch of a cluster shares."""
 
+import logging
 import secrets
+import signal
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
+from queue import Empty, SimpleQueue
 
 import tomli_w
 
@@ -11,6 +16,9 @@ from railguard.common.tomlfile import read_table
 
 VERSION = 1
 SECRET_BYTES = 32
+CHECK_INTERVAL_S = 1.0
+
+log = logging.getLogger(__name__)
 
 
 def _parse_secret(text: str) -> bytes:
@@ -40,6 +48,58 @@ def read_keys(path: Path) -> dict[int, bytes]:
     return keys
 
 
+def write_keys(path: Path, keys: Mapping[int, bytes]) -> None:
+    entries = [{"id": key_id, "secret": secret.hex()} for key_id, secret in keys.items()]
+    write_atomically(path, tomli_w.dumps({"version": VERSION, "keys": entries}))
+
+
 def write_new_key(path: Path) -> None:
-    key = {"id": 1, "secret": secrets.token_hex(SECRET_BYTES)}
-    write_atomically(path, tomli_w.dumps({"version": VERSION, "keys": [key]}))
+    write_keys(path, {1: secrets.token_bytes(SECRET_BYTES)})
+
+
+class KeyFile:
+    """Follows the file. Only the first reading may fail; a later failure keeps the keys held."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.problem: str | None = None
+        self._stamp = self._read_stamp()
+        self.keys = read_keys(path)
+        self._requests: SimpleQueue[None] = SimpleQueue()  # safe to fill from a signal handler
+
+    def reload_on_hangup(self) -> None:
+        """Call it from the main thread."""
+        signal.signal(signal.SIGHUP, lambda *_: self._requests.put(None))
+
+    def watch_forever(self, use: Callable[[dict[int, bytes]], None]) -> None:
+        """It asks for no notice of changes, which misses swapped links and network filesystems."""
+        while True:
+            with suppress(Empty):
+                self._requests.get(timeout=CHECK_INTERVAL_S)
+                self._stamp = None
+            self.check(use)
+
+    def check(self, use: Callable[[dict[int, bytes]], None]) -> None:
+        """Blocks on the disk. A file that failed is tried each time, since the cause may pass."""
+        stamp = self._read_stamp()  # first, so that a change during the reading is noticed next
+        if stamp and stamp == self._stamp and not self.problem:
+            return
+        self._stamp = stamp
+        try:
+            keys = read_keys(self.path)
+            use(keys)
+        except (ConfigError, OSError) as error:
+            problem = f"the key file was not reloaded, and the old keys stay in use: {error}"
+            if problem != self.problem:
+                log.warning("%s", problem)
+            self.problem = problem
+        else:
+            self.keys, self.problem = keys, None
+            log.info("read keys %s from %s; the first signs", list(keys), self.path)
+
+    def _read_stamp(self) -> tuple[int, ...] | None:
+        try:
+            status = self.path.stat()
+        except OSError:
+            return None
+        return status.st_dev, status.st_ino, status.st_size, status.st_ctime_ns

@@ -3,6 +3,8 @@
 A sender is believed only after it has returned a nonce of ours. From then on its epoch and
 sequence number must rise. Once it has been silent for its messages' lifetime, it must answer
 a new nonce. So a recorded message moves nothing, and no clocks need agree.
+
+bpf/c/gate.bpf.c applies the same rules in the kernel, and must change when they do.
 """
 
 import hmac
@@ -42,6 +44,7 @@ class Refusal(StrEnum):
     UNPROVEN = "unproven"
     OWN_NAME = "own_name"
     TOO_MANY_SENDERS = "too_many_senders"
+    THROTTLED = "throttled"  # only ever by the gate
 
 
 class Message(NamedTuple):
@@ -61,18 +64,35 @@ class Challenge(NamedTuple):
     datagram: bytes
 
 
+class Standing(NamedTuple):
+    """What a listener holds of one sender."""
+
+    position: tuple[int, int] = (0, 0)  # epoch and sequence of the last message believed
+    expiry_ns: int = 0
+    top_epoch: int = 0  # the highest ever believed
+    nonce: bytes = _NO_NONCE
+    nonce_expiry_ns: int = 0
+
+    def has_left(self, epoch: int) -> bool:
+        """A sender whose epoch once fell back has a past that would pass for its future."""
+        return self.position[0] < epoch <= self.top_epoch
+
+
+_STRANGER = Standing()
+
+
 class Channel:
     def __init__(
         self, name: str, keys: Mapping[int, bytes], epoch: int, random_bytes: Callable[[int], bytes]
     ) -> None:
         self.refused: Counter[Refusal] = Counter()
         self.keys = keys  # another thread may replace this, but never changes it in place
+        self.on_standing: Callable[[str, Standing], None] | None = None
         self._name = name
         self._epoch = epoch
         self._sequence = 0
         self._random_bytes = random_bytes
-        self._latest: dict[str, tuple[tuple[int, int], int]] = {}  # position, and its expiry
-        self._challenges: dict[str, tuple[bytes, int]] = {}  # nonce, and its expiry
+        self._senders: dict[str, Standing] = {}
 
     @property
     def signing_key_id(self) -> int:
@@ -103,14 +123,18 @@ class Channel:
         if message.kind == Kind.CHALLENGE:
             return message
         position = message.epoch, message.sequence
-        latest, expiry_ns = self._latest.get(message.sender, ((0, 0), now_ns))
-        if expiry_ns > now_ns:
-            if position <= latest:
+        held = self._senders.get(message.sender, _STRANGER)
+        nonce, nonce_expiry_ns = held.nonce, held.nonce_expiry_ns
+        if held.expiry_ns > now_ns and not held.has_left(message.epoch):
+            if position <= held.position:
                 self.refused[Refusal.REPEATED] += 1
                 return None
-        elif not self._answers_challenge(now_ns, message):
-            return self._challenge(now_ns, message.sender)
-        self._latest[message.sender] = position, now_ns + message.lifetime_ns
+        elif nonce_expiry_ns > now_ns and hmac.compare_digest(nonce, message.nonce):
+            nonce, nonce_expiry_ns = _NO_NONCE, 0  # good for one answer only
+        else:
+            return self._challenge(now_ns, message.sender, held)
+        expiry_ns, top_epoch = now_ns + message.lifetime_ns, max(held.top_epoch, message.epoch)
+        self._hold(message.sender, Standing(position, expiry_ns, top_epoch, nonce, nonce_expiry_ns))
         return message
 
     def _verify(self, datagram: bytes) -> Message | Refusal:
@@ -134,23 +158,22 @@ class Channel:
         lifetime_ns = lifetime_ms * MILLISECOND
         return Message(kind, sender, epoch, sequence, lifetime_ns, nonce, reader.rest(), key_id)
 
-    def _answers_challenge(self, now_ns: int, message: Message) -> bool:
-        nonce, expiry_ns = self._challenges.get(message.sender, (_NO_NONCE, now_ns))
-        if expiry_ns <= now_ns or not hmac.compare_digest(nonce, message.nonce):
-            return False
-        self._challenges[message.sender] = _NO_NONCE, now_ns  # good for one answer only
-        return True
-
-    def _challenge(self, now_ns: int, sender: str) -> Challenge | None:
-        if sender not in self._challenges and len(self._challenges) >= MAX_SENDERS:
+    def _challenge(self, now_ns: int, sender: str, held: Standing) -> Challenge | None:
+        if held is _STRANGER and len(self._senders) >= MAX_SENDERS:
             self.refused[Refusal.TOO_MANY_SENDERS] += 1
             return None
         self.refused[Refusal.UNPROVEN] += 1
-        nonce, expiry_ns = self._challenges.get(sender, (_NO_NONCE, now_ns))
-        if expiry_ns <= now_ns:  # else keep it: a stream of replays must not outrun the answer
+        # A live nonce is kept: a stream of replays must not outrun the answer.
+        if held.nonce_expiry_ns <= now_ns:
             nonce = self._random_bytes(len(_NO_NONCE))
-            self._challenges[sender] = nonce, now_ns + _CHALLENGE_LIFETIME_NS
-        return Challenge(self.seal(Kind.CHALLENGE, b"", _CHALLENGE_LIFETIME_NS, nonce))
+            held = held._replace(nonce=nonce, nonce_expiry_ns=now_ns + _CHALLENGE_LIFETIME_NS)
+            self._hold(sender, held)
+        return Challenge(self.seal(Kind.CHALLENGE, b"", _CHALLENGE_LIFETIME_NS, held.nonce))
+
+    def _hold(self, sender: str, standing: Standing) -> None:
+        self._senders[sender] = standing
+        if self.on_standing:
+            self.on_standing(sender, standing)
 
 
 def _tag(secret: bytes, signed: bytes) -> bytes:

@@ -1,19 +1,22 @@
 """A switch's control process: `python -m railguard.switchsim.switch LAB NAME`, in its namespace."""
 
 import contextlib
+import logging
 import os
 import select
 import signal
 import socket
 import sys
+import threading
 import time
 from ipaddress import IPv4Address, IPv6Address
 
+from railguard.bpf.gate import Gate
 from railguard.bpf.wire import reports
 from railguard.bpf.wire.channel import Challenge, Channel, Kind
 from railguard.bpf.wire.codec import MalformedError
 from railguard.common import sockets
-from railguard.common.keys import read_keys
+from railguard.common.keys import KeyFile
 from railguard.common.system import run_in_real_time
 from railguard.common.units import SECOND
 from railguard.switchsim.layout import Layout
@@ -36,13 +39,20 @@ class Control:
         self._slowdown = SLOWDOWN if topology.slow_timers else 1
         self._ports = TorPorts(switch, links, topology.smart) if above else SpinePorts(below)
         self._relay = Relay(switch, 0 if above else topology.spines, epoch, above, below)
-        self._channel = Channel(name, read_keys(layout.key_file), epoch, os.urandom)
+        self._key_file = KeyFile(layout.key_file)
+        self._key_file.reload_on_hangup()
+        self._channel = Channel(name, self._key_file.keys, epoch, os.urandom)
         self._sockets = [
             sockets.message_socket(any_address(0), None)
             for any_address in (IPv4Address, IPv6Address)
         ]
+        self._gate = Gate(self._channel, self._sockets)
+        if self._gate.problem:
+            logging.warning("%s", self._gate.problem)
 
     def run(self) -> None:
+        watch = self._key_file.watch_forever
+        threading.Thread(target=watch, args=(self._gate.set_keys,), daemon=True).start()
         ports, relay, ports_due_ns = self._ports, self._relay, 0
         while True:
             wait_ns = max(min(ports_due_ns, relay.due_ns) - time.monotonic_ns(), 0)
@@ -80,9 +90,10 @@ class Control:
 
 
 def main(layout: Layout, name: str) -> None:
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.INFO)
     control = Control(layout, name)
     layout.file(name, "ready").touch()
-    if not control.smart:
+    while not control.smart:
         signal.pause()
     run_in_real_time(PRIORITY)
     control.run()
