@@ -60,6 +60,7 @@ class Daemon:
     def run(self) -> None:
         """Blocks until SIGTERM or SIGINT."""
         stop = stop_signal()
+        self._parts.key_file.reload_on_hangup()
         if not run_in_real_time(HELPER_PRIORITY):
             self._warn("real-time scheduling is not allowed, so a busy host will fail over later")
         self._serve_metrics()
@@ -104,6 +105,7 @@ class Daemon:
         sampler = self._loop.sampler
         jobs = [sampler.sample_forever, sampler.read_speeds_forever]
         jobs += [self._scribe.write_events, self._scribe.save_forever]
+        jobs.append(self._parts.messenger.watch_keys_forever)
         if self._config.settings.protect:
             jobs.append(self._upkeep.run_forever)
         for job in jobs:
@@ -157,7 +159,7 @@ class Daemon:
         self._warnings.append(text)
 
     def _all_warnings(self) -> list[str]:
-        return self._warnings + self._upkeep.problems
+        return self._warnings + self._upkeep.problems + self._parts.messenger.warnings
 
     def _reset(self, slot: int) -> None:
         self._scribe.note({"event": "reset", "name": self._core.rails[slot].name})
@@ -184,5 +186,6 @@ class Daemon:
             "evidence": sorted(core.settings.evidence),
             "rails": rails,
             "peers": list(map(peer_status, core.peers)),
+            "keys": self._parts.messenger.key_status(),
             "warnings": self._all_warnings(),
         }

@@ -160,7 +160,13 @@ class AgentCollector(Collector):
         yield _family(
             "switch_reports", "Switches with a current bitmap.", [], [([], len(self.core.switches))]
         )
-        refused = self.messenger.channel.refused
+        keys = self.messenger.key_status()
+        signs = (([str(key_id)], key_id == keys["signing"]) for key_id in keys["ids"])
+        yield _family("key_signs", "For each key held, 1 if it signs.", ["id"], signs)
+        yield _family(
+            "key_file_ok", "0 while the key file cannot be used.", [], [([], keys["current"])]
+        )
+        refused = self.messenger.gate.refused()
         outcomes: Samples = [
             (["accepted"], self.messenger.accepted),
             *(([why], refused[why]) for why in Refusal),

@@ -116,6 +116,8 @@ def _remarks(agent: Message, with_peers: bool) -> Iterator[str]:
             )
     if with_peers:
         heard = sum(peer["heard"] for peer in agent["peers"])
+        if keys := agent.get("keys"):
+            yield f"keys: {', '.join(map(str, keys['ids']))}; key {keys['signing']} signs"
         yield f"peers heard: {heard} of {len(agent['peers'])}"
         for peer in agent["peers"]:
             for rail in peer["rails"]:
