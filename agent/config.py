@@ -49,7 +49,7 @@ def read_config(path: Path) -> Config:
     """Raises ConfigError. Looks at nothing on the host but its name and its groups."""
     top = read_table(path).allow(
         *("version", "name", "mode", "key_file", "state_dir", "discover"),
-        *("control", "metrics", "journal", "detection", "failback", "rails", "peers"),
+        *("control", "metrics", "journal", "detection", "detour", "failback", "rails", "peers"),
     )
     top.integer("version", VERSION, VERSION, VERSION)
     control = top.table("control").allow("socket", "group")
@@ -76,7 +76,8 @@ def _settings(top: Table) -> Settings:
         *("evidence", "heartbeat", "busy_probe", "idle_probe", "retry", "missed_rounds"),
         *("degraded_loss", "suspect_loss", "false_alarm"),
     )
-    failback = top.table("failback").allow("hold", "max_hold", "forgive")
+    failback = top.table("failback").allow("hold", "max_hold", "forgive", "per_minute")
+    detour = top.table("detour").allow("enabled", "tick", "retry")
     sources = detection.parsed_list("evidence", one_of(list(Source)))
     if "evidence" in detection and not sources:
         raise detection.error("evidence", f"is empty; name some of {', '.join(Source)}")
@@ -97,6 +98,10 @@ def _settings(top: Table) -> Settings:
         hold_ns=_duration(failback, "hold", "100ms", "24h", usual.hold_ns),
         max_hold_ns=_duration(failback, "max_hold", "100ms", "1000h", usual.max_hold_ns),
         forgive_ns=_duration(failback, "forgive", "1s", "1000h", usual.forgive_ns),
+        returns_per_minute=failback.integer("per_minute", 1, 6000, usual.returns_per_minute),
+        detours=detour.get("enabled", bool, usual.detours),
+        tick_ns=_duration(detour, "tick", "100us", "100ms", usual.tick_ns),
+        detour_retry_ns=_duration(detour, "retry", "50us", "15ms", usual.detour_retry_ns),
     )
     if not 2 * settings.suspect_loss <= settings.degraded_loss <= 0.1:
         raise detection.error("degraded_loss", "must be from twice suspect_loss up to 10%")

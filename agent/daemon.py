@@ -17,6 +17,7 @@ from prometheus_client import CollectorRegistry, ProcessCollector, start_http_se
 from railguard.agent.config import Config
 from railguard.agent.control import Control
 from railguard.agent.core.evidence import Reset
+from railguard.agent.flares import Flares
 from railguard.agent.host.upkeep import Upkeep
 from railguard.agent.journal import Journal
 from railguard.agent.loop import Loop
@@ -27,6 +28,7 @@ from railguard.agent.status import outline, peer_status, rail_status
 from railguard.bpf import datapath
 from railguard.common import rpc
 from railguard.common.errors import RailguardError, UnsupportedHostError
+from railguard.common.events import describe_hold
 from railguard.common.system import run_in_real_time, stop_signal
 
 log = logging.getLogger(__name__)
@@ -48,7 +50,8 @@ class Daemon:
         for nic in parts.nics:
             self._datapath.add_rail(nic.ifindex, nic.mtu, nic.mac, nic.addresses)
         self._scribe = Scribe(config.name, core, self._journal, parts.state_path, parts.epoch)
-        self._loop = Loop(core, parts.nics, self._datapath, parts.messenger, self._scribe)
+        flares = Flares(config.name, parts.messenger, self._datapath.sentries)
+        self._loop = Loop(core, parts.nics, self._datapath, flares, self._scribe)
         self._upkeep = Upkeep(
             parts.plumbing,
             self._datapath,
@@ -63,6 +66,8 @@ class Daemon:
         self._parts.key_file.reload_on_hangup()
         if not run_in_real_time(HELPER_PRIORITY):
             self._warn("real-time scheduling is not allowed, so a busy host will fail over later")
+        if not self._datapath.reads_carrier:
+            self._warn("the kernel does not let BPF read a NIC's carrier, so probes stand in")
         self._serve_metrics()
         with contextlib.closing(self._open_control()) as control:
             self._scribe.note({"event": "start", "release": RELEASE, "mode": self._mode})
@@ -159,7 +164,9 @@ class Daemon:
         self._warnings.append(text)
 
     def _all_warnings(self) -> list[str]:
-        return self._warnings + self._upkeep.problems + self._parts.messenger.warnings
+        hold = self._core.restraint.hold
+        holding = [describe_hold(hold._asdict())] if hold.rails else []
+        return self._warnings + self._upkeep.problems + holding + self._parts.messenger.warnings
 
     def _reset(self, slot: int) -> None:
         self._scribe.note({"event": "reset", "name": self._core.rails[slot].name})
@@ -187,5 +194,6 @@ class Daemon:
             "rails": rails,
             "peers": list(map(peer_status, core.peers)),
             "keys": self._parts.messenger.key_status(),
+            "hold": core.restraint.hold._asdict() if core.restraint.hold.rails else None,
             "warnings": self._all_warnings(),
         }

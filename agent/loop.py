@@ -11,14 +11,17 @@ from collections.abc import Callable, Sequence
 from railguard.agent.core import actions as do
 from railguard.agent.core import evidence as seen
 from railguard.agent.core.engine import Core
+from railguard.agent.flares import Flares
 from railguard.agent.host.nics import Nic
 from railguard.agent.host.sampler import Sampler
 from railguard.agent.linkport import LinkPort
-from railguard.agent.messenger import Messenger
 from railguard.agent.scribe import Scribe
 from railguard.bpf.datapath import Datapath
+from railguard.bpf.structs import OWN_RAIL
 from railguard.common.netlink import LinkMonitor
 from railguard.common.units import SECOND
+
+CROWD = 8  # of talkers; with more, those that have finished would delay the flares to the rest
 
 
 class Loop:
@@ -27,14 +30,16 @@ class Loop:
         core: Core,
         nics: Sequence[Nic],
         datapath: Datapath,
-        messenger: Messenger,
+        flares: Flares,
         scribe: Scribe,
     ) -> None:
         self.sampler = Sampler(nics, self.post)
         self.ports = [LinkPort(nic) for nic in nics]
         self._core = core
         self._datapath = datapath
-        self._messenger = messenger
+        self._sentries = datapath.sentries
+        self._flares = flares
+        self._messenger = messenger = flares.messenger
         self._scribe = scribe
         self._slots = {nic.ifindex: slot for slot, nic in enumerate(nics)}
         self._enabled = [True] * len(nics)
@@ -42,6 +47,7 @@ class Loop:
         self._inbox: deque[seen.Evidence | BaseException] = deque()
         self._doorbell = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
         self._readers: dict[int, Callable[[], None]] = {
+            self._sentries.ring.fd: self._read_calls,
             self._doorbell: self._read_inbox,
             self._links.socket.fileno(): functools.partial(self._read_links, self._handle),
         }
@@ -64,6 +70,12 @@ class Loop:
         core, stop_fd = self._core, stop.fileno()
         slots = range(len(core.rails))
         watched = [*self._readers, stop_fd]
+        settings = core.settings
+        idle_tick_ns = max(settings.tick_ns, settings.heartbeat_ns)
+        self._sentries.set_times(
+            settings.tick_ns, idle_tick_ns, settings.busy_probe_ns, settings.quiet_ns
+        )
+        self._sentries.start()
         while True:
             wait_ns = min(core.due_ns, *map(self._probe_due_ns, slots)) - time.monotonic_ns()
             # select(), because epoll and poll cannot wait for less than a millisecond.
@@ -77,9 +89,24 @@ class Loop:
                 if core.rails[slot].prober.waiting and self._probe_due_ns(slot) <= now_ns:
                     self._last_call(slot)
                 if self._probe_due_ns(slot) <= now_ns:
-                    self._handle(seen.ProbeDue(slot, self._datapath.counts(slot)))
+                    self._probe(slot)
             if core.due_ns <= now_ns:
                 self._handle(seen.Tick())
+
+    def _probe(self, slot: int) -> None:
+        resting = self._core.rails[slot].prober.resting
+        watch = self._sentries.watch(slot)
+        self._handle(seen.ProbeDue(slot, self._datapath.counts(slot), watch))
+        if resting and len(watch.talkers) > CROWD and self._sentries.is_hearing(slot):
+            self._sentries.forget_talkers(slot)
+
+    def _read_calls(self) -> None:
+        for call in self._sentries.calls():
+            if call.peer == OWN_RAIL:
+                counts, watch = self._datapath.counts(call.rail), self._sentries.watch(call.rail)
+                self._handle(seen.SentryCalled(call.rail, counts, watch))
+            else:
+                self._handle(seen.FlareArrived(call.peer))
 
     def _last_call(self, slot: int) -> None:
         """Before a round counts as missed. Its echo may have come while we were not running."""
@@ -93,7 +120,7 @@ class Loop:
         prober = self._core.rails[slot].prober
         if not prober.waiting:
             return prober.due_ns
-        return max(prober.due_ns, self.ports[slot].sent_ns + self._core.settings.retry_ns)
+        return max(prober.due_ns, self.ports[slot].sent_ns + prober.retry_ns)
 
     def _handle(self, evidence: seen.Evidence) -> None:
         self._perform(self._core.handle(time.monotonic_ns(), evidence))
@@ -102,9 +129,24 @@ class Loop:
         for action in actions:
             match action:
                 case do.SendProbes(slot):
-                    self._datapath.set_colour(slot, action.colour if action.marking else None)
+                    if action.colour is not None:
+                        self._datapath.set_colour(slot, action.colour if action.marking else None)
                     if not self.ports[slot].send_probes(action):
                         self._handle(seen.ProbeHeldBack(slot))
+                case do.SendFlares():
+                    self._flares.send(action)
+                case do.SetDetour():
+                    self._sentries.set_detour(*action)
+                case do.PostSentry():
+                    self._sentries.post(*action)
+                case do.HandOver():
+                    self._sentries.hand_over(*action)
+                case do.Recall():
+                    self._sentries.recall(*action)
+                case do.ExpectFlares():
+                    self._flares.expect(action)
+                case do.EndPeerDetour():
+                    self._sentries.end_peer_detour(*action)
                 case do.SetRow():
                     self._datapath.paths.set_row(*action)
                 case do.SetPeerRow():

@@ -81,7 +81,9 @@ class Messenger:
         try:
             if message.kind == Kind.ANNOUNCEMENT:
                 told = announcement.decode(message.body)
-                return AnnouncementArrived(message.sender, told, message.lifetime_ns)
+                return AnnouncementArrived(
+                    message.sender, told, message.lifetime_ns, message.key_id
+                )
             if message.kind == Kind.REPORTS:
                 return ReportsArrived(reports.decode(message.body))
         except MalformedError:

@@ -47,6 +47,7 @@ class AgentCollector(Collector):
 
     def collect(self) -> Iterator[Metric]:
         yield from self._rails()
+        yield from self._sentries()
         yield from self._counts()
         yield from self._datapath()
         yield from self._agent()
@@ -103,6 +104,32 @@ class AgentCollector(Collector):
             "rejected_echoes_total",
             "Link frames that answered no probe of ours.",
             lambda rail: self.ports[rail.slot].rejected,
+        )
+
+    def _sentries(self) -> Iterator[Metric]:
+        sentries, core = self.datapath.sentries, self.core
+        ticks: Samples = [([], sentries.clock.ticks)]
+        yield _family("sentry_ticks_total", "Runs of the kernel timer.", [], ticks)
+        yield self._per_rail(
+            "sentry_probes_total",
+            "Probes that the kernel made from data.",
+            lambda rail: sentries.rails[rail.slot].probes,
+        )
+        yield self._per_rail(
+            "sentry_counting",
+            "1 while the kernel watches the rail alone.",
+            lambda rail: rail.audit.delegated,
+        )
+        detours = (
+            ([rail.name, outcome], core.detours.outcomes[rail.name, outcome == "needless"])
+            for rail in core.rails
+            for outcome in ("confirmed", "needless")
+        )
+        yield _family("detours_total", "Detours, by how they ended.", ["rail", "outcome"], detours)
+        yield self._per_rail(
+            "rail_held",
+            "1 while the rail's verdict is not acted on.",
+            lambda rail: rail.name in core.restraint.hold.rails,
         )
 
     def _counts(self) -> Iterator[Metric]:

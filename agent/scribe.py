@@ -9,7 +9,14 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from railguard.agent import store
-from railguard.agent.core.actions import PeerChanged, Remember, UseChanged, VerdictChanged
+from railguard.agent.core.actions import (
+    DetourChanged,
+    HoldChanged,
+    PeerChanged,
+    Remember,
+    UseChanged,
+    VerdictChanged,
+)
 from railguard.agent.core.engine import Core
 from railguard.agent.journal import Journal
 from railguard.common.events import describe
@@ -21,7 +28,7 @@ log = logging.getLogger(__name__)
 MAX_BACKLOG = 100_000
 SAVE_GAP_S = 0.02
 
-Note = VerdictChanged | UseChanged | PeerChanged | Remember | Message
+Note = VerdictChanged | UseChanged | DetourChanged | HoldChanged | PeerChanged | Remember | Message
 
 
 class Scribe:
@@ -87,6 +94,10 @@ class Scribe:
                     self.moves.update((rail, "failback") for rail in resumed)
                 kind = "failover" if left else "failback"
                 return {"event": kind, **note._asdict(), "enforced": enforced}
+            case DetourChanged():
+                return {"event": "detour", **note._asdict()}
+            case HoldChanged():
+                return {"event": "hold", **note._asdict()}
             case PeerChanged():
                 return {"event": "peer", **note._asdict()}
         assert isinstance(note, dict)

@@ -38,7 +38,8 @@ def load(path: Path) -> tuple[int, Memory]:
     data = read_versioned(path, VERSION) or {"epoch": 0, "rails": {}, "peers": {}}
     try:
         rails = data["rails"].items()
-        return max(data["epoch"] + 1, time.time_ns() // 1000), Memory(
+        epoch = max(data["epoch"] + 1, time.time_ns() // 1000)
+        return epoch, Memory(
             {name: _history(rail) for name, rail in rails},
             {
                 name: (int(rail["port"][0]), int(rail["port"][1]))
@@ -49,6 +50,7 @@ def load(path: Path) -> tuple[int, Memory]:
                 name: announcement.decode(bytes.fromhex(text))
                 for name, text in data["peers"].items()
             },
+            serial=epoch,  # it rises by far less than one a microsecond
         )
     except (LookupError, TypeError, ValueError, AttributeError) as error:
         raise damaged(path, error) from error

@@ -13,8 +13,10 @@ from railguard.bpf import hooks, structs
 from railguard.bpf.hooks import TcSide
 from railguard.bpf.loader import BpfObject
 from railguard.bpf.pathmap import PathMap, packed
+from railguard.bpf.sentries import Sentries
 from railguard.bpf.structs import RX, TX, Reason, Signal
 from railguard.bpf.wire.link import Counts, family_of
+from railguard.common.errors import UnsupportedHostError
 
 _XDP_PROGRAM = "rg_receive"
 _WORDS = ctypes.sizeof(structs.Counts) // 8
@@ -24,13 +26,19 @@ _HEARTBEATS = structs.Counts.heartbeats.offset // 8
 class Datapath:
     """Rails are named by slot: their place in the config."""
 
-    def __init__(self) -> None:
-        self.object = BpfObject("host")
+    def __init__(self, shortcut: bool = True) -> None:
+        shards = min(structs.SHARDS, os.sysconf("SC_NPROCESSORS_CONF"))
+        self.reads_carrier = True
+        try:
+            self.object = BpfObject("host", constants=structs.Features(shortcut, True, shards))
+        except UnsupportedHostError:  # a kernel in lockdown lets no program read its memory
+            self.reads_carrier = False
+            self.object = BpfObject("host", constants=structs.Features(shortcut, False, shards))
         self._host = self.object.map("host").view(structs.Host)[0]
         self._rails = list(self._host.rails)
         self.paths = PathMap(self.object, self._host)
+        self.sentries = Sentries(self.object, self._host)
         words = memoryview(self.object.map("counts").view(ctypes.c_uint64)).cast("B").cast("Q")
-        shards = min(structs.SHARDS, os.sysconf("SC_NPROCESSORS_CONF"))
         # For each rail and counter, a strided view that holds it in every shard in use.
         self._columns = [
             [
@@ -41,6 +49,7 @@ class Datapath:
         ]
 
     def close(self) -> None:
+        self.sentries.ring.close()
         self.object.close()
 
     def add_rail(
@@ -51,6 +60,7 @@ class Datapath:
         rail.ifindex, rail.mtu, rail.handback, rail.mac[:] = ifindex, mtu, slot, mac
         for address in addresses:
             rail.address[family_of(address)][:] = packed(address)
+        self._host.slot_hint[ifindex % structs.SLOT_HINTS] = slot
         self._host.rail_count += 1
         return slot
 

@@ -24,6 +24,9 @@ _SIGNATURES: dict[str, tuple[Any, list[Any]]] = {
     "bpf_map__set_max_entries": (c_int, [c_void_p, c_uint32]),
     "bpf_map__set_initial_value": (c_int, [c_void_p, c_char_p, c_size_t]),
     "bpf_map_update_elem": (c_int, [c_int, c_char_p, c_char_p, c_uint64]),
+    "ring_buffer__new": (c_void_p, [c_int, c_void_p, c_void_p, c_void_p]),
+    "ring_buffer__consume": (c_int, [c_void_p]),
+    "ring_buffer__free": (None, [c_void_p]),
 }
 _LIBBPF_WARN = 0
 
@@ -89,6 +92,22 @@ class TcOptions(Options):
 
 class XdpOptions(Options):
     _fields_ = [("old_program_fd", c_int)]
+
+
+class RunOptions(Options):
+    _fields_ = [
+        ("data_in", c_void_p),
+        ("data_out", c_void_p),
+        ("data_size_in", c_uint32),
+        ("data_size_out", c_uint32),
+        ("ctx_in", c_void_p),
+        ("ctx_out", c_void_p),
+        ("ctx_size_in", c_uint32),
+        ("ctx_size_out", c_uint32),
+        ("retval", c_int),
+        ("repeat", c_int),
+        ("duration_ns", c_uint32),
+    ]
 
 
 class ProgramInfo(ctypes.Structure):

@@ -47,12 +47,12 @@ class BpfObject:
 
     def __init__(
         self,
-        name: str,
+        name: str | Path,
         entries: Mapping[str, int] | None = None,
         constants: ctypes.Structure | None = None,
     ) -> None:
         self._lib = libbpf.library()
-        path = OBJECTS / f"{name}.bpf.o"
+        path = name if isinstance(name, Path) else OBJECTS / f"{name}.bpf.o"
         libbpf.warnings.clear()
         self._handle = self._lib.bpf_object__open_file(bytes(path), None)
         if not self._handle:
@@ -61,11 +61,11 @@ class BpfObject:
             libbpf.check(self._lib.bpf_map__set_max_entries(self._find_map(map_name), count))
         if constants is not None:
             data = bytes(constants)
-            rodata = self._find_map(".rodata")
+            rodata = self._find_map(".rodata.config")
             libbpf.check(self._lib.bpf_map__set_initial_value(rodata, data, len(data)))
         if (result := self._lib.bpf_object__load(self._handle)) < 0:
             self.close()
-            raise _load_error(name, -result)
+            raise _load_error(path.name.partition(".")[0], -result)
 
     def __enter__(self) -> Self:
         return self
@@ -81,6 +81,15 @@ class BpfObject:
         """The program's file descriptor."""
         handle = self._lib.bpf_object__find_program_by_name(self._handle, name.encode())
         return libbpf.check(self._lib.bpf_program__fd(_found(handle, name)))
+
+    def run(self, name: str, frame: bytes = bytes(64), repeat: int = 1) -> libbpf.RunOptions:
+        """Runs a program on a frame that goes nowhere."""
+        data = ctypes.create_string_buffer(frame)
+        options = libbpf.RunOptions(
+            data_in=ctypes.addressof(data), data_size_in=len(frame), repeat=repeat
+        )
+        libbpf.check(self._lib.bpf_prog_test_run_opts(self.program(name), ctypes.byref(options)))
+        return options
 
     def map(self, name: str) -> Map:
         return Map(self._find_map(name))

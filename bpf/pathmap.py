@@ -5,10 +5,9 @@ they change, so each update is ordered to leave every packet a path that was rig
 or is right just after.
 """
 
-import ctypes
 from collections.abc import Iterable, Sequence
 from ipaddress import IPv4Address, IPv6Address
-from itertools import chain, cycle, islice
+from itertools import chain
 
 from railguard.bpf import structs
 from railguard.bpf.loader import BpfObject
@@ -25,7 +24,7 @@ class PathMap:
     def __init__(self, loaded: BpfObject, host: structs.Host) -> None:
         self._host = host
         self._rows = loaded.map("paths").view(structs.Paths)
-        self._peer_rows = loaded.map("peer_rows").view(ctypes.c_uint16)
+        self._peer_rows = loaded.map("peer_rows").view(structs.PeerRows)[0].row
         self._endpoints = loaded.map("endpoints")
         self._addresses = loaded.map("addresses")
         self._peer_entries: dict[int, dict[bytes, bytes]] = {}
@@ -52,10 +51,12 @@ class PathMap:
     def set_row(
         self, row: int, avoid_local: int, avoid_peer: int, paths: Sequence[tuple[int, int]]
     ) -> None:
-        """Flows that touch an avoided rail are dealt evenly over `paths`."""
+        """Flows that touch an avoided rail are dealt evenly over `paths`. Detours use them too."""
         entry = self._rows[row]
+        if paths:
+            entry.bucket[:] = (bytes(chain(*paths)) * structs.BUCKETS)[: len(entry.bucket)]
+        entry.choices = len(paths)
         if avoid_local or avoid_peer:
-            entry.bucket[:] = bytes(chain.from_iterable(islice(cycle(paths), structs.BUCKETS)))
             self._steered_rows.add(row)
         else:
             self._steered_rows.discard(row)

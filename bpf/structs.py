@@ -9,6 +9,10 @@ MAX_PEERS = 16384
 COLOURS = 4
 BUCKETS = 64
 SHARDS = 16
+TALKERS = 128
+OPEN_PROBES = 8
+SLOT_HINTS = 256
+OWN_RAIL = 0xFFFF
 MARKED = 0x4
 TX, RX = 0, 1
 IPV4, IPV6 = 0, 1
@@ -46,6 +50,11 @@ class Reason(IntEnum):
     UNWRAPPED = auto()
     UNWRAP_STRANGER = auto()
     UNWRAP_FAILED = auto()
+    PROBE = auto()
+    ECHO = auto()
+    ECHO_REFUSED = auto()
+    FLARE = auto()
+    FLARE_REFUSED = auto()
 
 
 class Kind(IntEnum):
@@ -66,6 +75,10 @@ class PortFlag(IntFlag):
     RX_LOSSY = auto()
 
 
+class Features(ctypes.Structure):
+    _fields_ = [("shortcut", c_uint8), ("carrier", c_uint8), ("shards", c_uint8)]
+
+
 class Rail(ctypes.Structure):
     _fields_ = [
         ("ifindex", c_uint32),
@@ -81,7 +94,63 @@ class Rail(ctypes.Structure):
 
 
 class Host(ctypes.Structure):
-    _fields_ = [("steering", c_uint32), ("rail_count", c_uint32), ("rails", Rail * MAX_RAILS)]
+    _fields_ = [
+        ("steering", c_uint32),
+        ("detour", c_uint32),
+        ("flared", c_uint32),
+        ("rail_count", c_uint32),
+        ("slot_hint", c_uint8 * SLOT_HINTS),
+        ("rails", Rail * MAX_RAILS),
+    ]
+
+
+class Clock(ctypes.Structure):
+    _fields_ = [
+        ("tick_ns", c_uint64),
+        ("idle_tick_ns", c_uint64),
+        ("probe_after_ns", c_uint64),
+        ("quiet_ns", c_uint64),
+        ("busy_until_ns", c_uint64),
+        ("ticked_ns", c_uint64),
+        ("ticks", c_uint64),
+    ]
+
+
+class Sentry(ctypes.Structure):
+    _fields_ = [
+        ("wants_probe", c_uint8),
+        ("heard", c_uint8),
+        ("posted", c_uint8),
+        ("counting", c_uint8),
+        ("may_detour", c_uint8),
+        ("reserved", c_uint8),
+        ("streak", c_uint8),
+        ("misses", c_uint8),
+        ("detours", c_uint32),
+        ("probes", c_uint32),
+        ("retry_ns", c_uint64),
+        ("due_ns", c_uint64),
+        ("echoed_ns", c_uint64),
+        ("calls_until_ns", c_uint64),
+        ("opened_ns", c_uint64),
+        ("closed_opened_ns", c_uint64),
+        ("missing_since_ns", c_uint64),
+        ("missing", c_uint32 * 2),
+        ("origin", c_uint32 * 3),
+        ("answered", c_uint32),
+        ("nonces", c_uint32 * OPEN_PROBES * 2),
+        ("sent", c_uint32 * COLOURS * 2),
+        ("deficit", c_uint32 * COLOURS * 2),
+        ("talkers", c_uint32 * TALKERS),
+    ]
+
+
+class Call(ctypes.Structure):
+    _fields_ = [("peer", c_uint16), ("rail", c_uint16)]
+
+
+class PeerRows(ctypes.Structure):
+    _fields_ = [("row", c_uint16 * MAX_PEERS), ("flared", c_uint16 * MAX_PEERS)]
 
 
 class Counts(ctypes.Structure):
@@ -100,6 +169,7 @@ class Paths(ctypes.Structure):
     _fields_ = [
         ("avoid_local", c_uint32),
         ("avoid_peer", c_uint32),
+        ("choices", c_uint32),
         ("bucket", c_uint8 * (2 * BUCKETS)),
     ]
 

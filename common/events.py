@@ -9,6 +9,15 @@ def describe_verdict(verdict: dict[str, Any]) -> str:
     return f"{verdict['state']} ({details})" if details else str(verdict["state"])
 
 
+def describe_hold(hold: dict[str, Any]) -> str:
+    rails = ", ".join(hold["rails"])
+    if hold["reason"] == "together":
+        return f"{rails} failed at once and no switch confirms it, so they stay in use"
+    if hold["reason"] == "rate":
+        return f"traffic has moved too often, so its return to {rails} must wait"
+    return "no rail is held any longer"
+
+
 def describe(event: dict[str, Any]) -> str:
     match event["event"]:
         case "verdict":
@@ -20,6 +29,13 @@ def describe(event: dict[str, Any]) -> str:
                 left, in_use = ", ".join(event["left"]), ", ".join(event["in_use"])
                 return f"{moved} traffic from {left} to {in_use}"
             return f"{moved} traffic back to {', '.join(event['resumed'])}"
+        case "detour" if event["active"]:
+            return f"{event['rail']} fell silent; traffic takes a detour"
+        case "detour":
+            why = "it answered after all" if event["needless"] else "a verdict replaces it"
+            return f"the detour around {event['rail']} is over: {why}"
+        case "hold":
+            return describe_hold(event)
         case "peer":
             return f"{'learned of' if event['known'] else 'forgot'} peer {event['peer']}"
         case "start":

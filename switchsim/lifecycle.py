@@ -23,7 +23,7 @@ from railguard.common.system import require_root
 from railguard.switchsim import builder, namespaces, processes
 from railguard.switchsim.lab import METRICS_PORT, Lab
 from railguard.switchsim.layout import NAME_VARIABLE, ROOT, Layout
-from railguard.switchsim.topology import MANAGEMENT, SLOW_DETECTION, Topology
+from railguard.switchsim.topology import MANAGEMENT, SLOW_DETECTION, SLOW_DETOUR, Topology
 
 _INTERRUPTS = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
 
@@ -136,6 +136,7 @@ def _make(layout: Layout, topology: Topology, settings: Mapping[str, Any]) -> No
         config = _agent_config(layout, topology, host) | dict(settings)
         if topology.slow_timers:
             config["detection"] = SLOW_DETECTION | config.get("detection", {})
+            config["detour"] = SLOW_DETOUR | config.get("detour", {})
         write_atomically(layout.file(host, "agent.toml"), tomli_w.dumps(config))
 
 

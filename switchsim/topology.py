@@ -29,6 +29,7 @@ SLOW_DETECTION = {
     "retry": "15ms",
     "missed_rounds": 8,
 }
+SLOW_DETOUR = {"tick": "20ms", "retry": "15ms"}
 
 
 class End(NamedTuple):

@@ -1,20 +1,26 @@
 """Everything that the core asks for, to be done in the order given."""
 
+from enum import StrEnum
 from ipaddress import IPv4Address, IPv6Address
 from typing import NamedTuple
 
 from railguard.bpf.wire.announcement import Announcement
-from railguard.bpf.wire.link import Tally
+from railguard.bpf.wire.link import Colours, Tally
 from railguard.common.verdict import Verdict
 
 Address = IPv4Address | IPv6Address
+
+
+class Reason(StrEnum):
+    TOGETHER = "together"
+    RATE = "rate"
 
 
 class SendProbes(NamedTuple):
     rail: int
     copies: int
     sequence: int
-    colour: int
+    colour: int | None  # None: the sentry has the colours
     marking: bool  # use the colour from now on; until a switch answers, nothing would clear it
     heartbeats: int
     tally: Tally
@@ -26,6 +32,53 @@ class SendTests(NamedTuple):
     rail: int
     frames: int
     size: int
+
+
+class PostSentry(NamedTuple):
+    rail: int
+    posted: bool
+    may_detour: bool  # once
+    retry_ns: int
+
+
+class HandOver(NamedTuple):
+    """The sentry is to turn the colours, for as long as no more than these packets are missing."""
+
+    rail: int
+    colours: Colours
+    deficit: tuple[tuple[int, ...], ...]  # by direction and colour
+    origin: tuple[int, int, int]  # switch, boot and port
+
+
+class Recall(NamedTuple):
+    """The sentry is to stop turning the colours."""
+
+    rail: int
+
+
+class SetDetour(NamedTuple):
+    rail: int
+    active: bool
+
+
+class SendFlares(NamedTuple):
+    rail: int
+    serial: int
+    destinations: tuple[tuple[int, Address], ...]
+
+
+class ExpectFlares(NamedTuple):
+    """Replaces the peer's tokens, and ends any detour that the old ones began."""
+
+    peer: int
+    name: str
+    key_id: int
+    serial: int
+    rails: int  # 0: expect none
+
+
+class EndPeerDetour(NamedTuple):
+    peer: int
 
 
 class SampleNic(NamedTuple):
@@ -68,6 +121,19 @@ class UseChanged(NamedTuple):
     in_use: tuple[str, ...]
 
 
+class DetourChanged(NamedTuple):
+    rail: str
+    active: bool
+    needless: bool = False  # it ended because the rail answered after all
+
+
+class HoldChanged(NamedTuple):
+    """The rails that stay as they are, against their verdicts. With none, the hold is over."""
+
+    rails: tuple[str, ...]
+    reason: Reason | None
+
+
 class PeerChanged(NamedTuple):
     peer: str
     known: bool
@@ -80,6 +146,13 @@ class Remember(NamedTuple):
 Action = (
     SendProbes
     | SendTests
+    | PostSentry
+    | HandOver
+    | Recall
+    | SetDetour
+    | SendFlares
+    | ExpectFlares
+    | EndPeerDetour
     | SampleNic
     | SetRow
     | SetPeerRow
@@ -87,6 +160,8 @@ Action = (
     | Announce
     | VerdictChanged
     | UseChanged
+    | DetourChanged
+    | HoldChanged
     | PeerChanged
     | Remember
 )

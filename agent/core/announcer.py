@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterator, Sequence
-from itertools import islice, product
+from itertools import chain, islice, product
 
 from railguard.agent.core.actions import Address
 from railguard.agent.core.paths import RailSet, pairs
@@ -14,8 +14,9 @@ from railguard.common.units import MILLISECOND, SECOND
 REPEATS_NS = (0, 3 * MILLISECOND, 20 * MILLISECOND, 200 * MILLISECOND)
 PERIOD_NS = SECOND
 PERIOD_PER_PEER_NS = 10 * MILLISECOND  # so refreshes never pass 100 a second
-BATCH = 32  # probes get a turn between batches
-BATCH_GAP_NS = MILLISECOND // 4
+BATCH = 8  # hosts; probes get a turn between batches
+URGENT_GAP_NS = MILLISECOND // 2
+KNOWN_SEEDS_A_STEP = 16
 
 Destination = tuple[int, Address]
 Pair = tuple[int, int]
@@ -30,7 +31,10 @@ class Announcer:
         self._seeds = seeds
         self._versions = [{address.version for address in rail.addresses} for rail in notices]
         self._repeats_ns: deque[int] = deque()
-        self._round: Iterator[Destination] | None = None
+        self._round: Iterator[list[Destination]] | None = None
+        self._round_ns = 0
+        self._urgent = False
+        self._first: Sequence[Peer] = ()
         self._turn = 0
 
     @property
@@ -42,32 +46,42 @@ class Announcer:
     def lifetime_ns(self) -> int:
         return 4 * self.period_ns
 
-    def on_news(self, now_ns: int) -> None:
+    def on_news(self, now_ns: int, first: Sequence[Peer] = ()) -> None:
+        """`first` are the peers that are waiting for it most: those that send to us."""
+        self._first = first
         self._repeats_ns = deque(now_ns + delay_ns for delay_ns in REPEATS_NS)
         self._round, self.due_ns = None, now_ns
 
     def on_due(self, now_ns: int, own: RailSet) -> tuple[Destination, ...]:
         if self._round is None:
-            urgent = bool(self._repeats_ns)
-            if urgent:
+            self._urgent = bool(self._repeats_ns)
+            if self._urgent:
                 self._repeats_ns.popleft()
             self._turn += 1
-            self._round = self.everyone(own, copies=2 if urgent else 1)
-        batch = tuple(islice(self._round, BATCH))
+            self._round, self._round_ns = self._hosts(own, 2 if self._urgent else 1), now_ns
+        batch = list(islice(self._round, BATCH))
         if len(batch) == BATCH:
-            self.due_ns = now_ns + BATCH_GAP_NS
+            self.due_ns = now_ns + (URGENT_GAP_NS if self._urgent else BATCH * PERIOD_PER_PEER_NS)
         else:
             self._round = None
-            self.due_ns = self._repeats_ns[0] if self._repeats_ns else now_ns + self.period_ns
-        return batch
+            next_ns = self._round_ns + self.period_ns
+            self.due_ns = self._repeats_ns[0] if self._repeats_ns else next_ns
+        return tuple(chain.from_iterable(batch))
 
     def everyone(self, own: RailSet, copies: int) -> Iterator[Destination]:
-        for peer in self._peers:
-            yield from self.ways_to(peer, own, copies)
-        for seed in self._seeds:
+        return chain.from_iterable(self._hosts(own, copies))
+
+    def _hosts(self, own: RailSet, copies: int) -> Iterator[list[Destination]]:
+        """The ways to each host. No step takes long, however many there are."""
+        first = {peer.name for peer in self._first}
+        for peer in chain(self._first, (each for each in self._peers if each.name not in first)):
+            yield self.ways_to(peer, own, copies)
+        for count, seed in enumerate(self._seeds, 1):
             rails = [rail for rail in own.in_use if seed.version in self._versions[rail]]
             if rails and not self._peers.knows(seed):
-                yield rails[self._turn % len(rails)], seed
+                yield [(rails[self._turn % len(rails)], seed)]
+            elif count % KNOWN_SEEDS_A_STEP == 0:
+                yield []
 
     def ways_to(self, peer: Peer, own: RailSet, copies: int) -> list[Destination]:
         """Rounds take turns over the rails, so no one bad path silences us.

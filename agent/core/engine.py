@@ -9,17 +9,21 @@ from railguard.agent.core.actions import (
     Address,
     Announce,
     Remember,
+    SendFlares,
     UseChanged,
     VerdictChanged,
 )
 from railguard.agent.core.announcer import Announcer, Destination
+from railguard.agent.core.detours import Detours
 from railguard.agent.core.health import History
-from railguard.agent.core.paths import PathTable, RailSet, best
+from railguard.agent.core.paths import PathTable, RailSet
 from railguard.agent.core.peers import Peers
 from railguard.agent.core.rail import Rail
+from railguard.agent.core.restraint import Restraint
 from railguard.agent.core.settings import RailSettings, Settings, Source
 from railguard.agent.core.switches import Port, SwitchView
 from railguard.bpf.wire.announcement import Announcement, RailNotice
+from railguard.bpf.wire.link import Watch
 from railguard.common.units import MILLISECOND
 from railguard.common.verdict import State
 
@@ -33,6 +37,7 @@ class Memory:
     histories: Mapping[str, History] = field(default_factory=dict)
     ports: Mapping[str, Port] = field(default_factory=dict)
     peers: Mapping[str, Announcement] = field(default_factory=dict)
+    serial: int = field(default=0, compare=False)  # higher than any that a flare has borne
 
 
 class Core:
@@ -55,7 +60,9 @@ class Core:
             for slot, (rail, _) in enumerate(rails)
         ]
         self.switches = SwitchView()
-        self.own = self._choose_rails()
+        self.restraint = Restraint(settings, self.rails)
+        self.own = RailSet(tuple(rail.name for rail in self.rails), self.restraint.in_use)
+        self.detours = Detours(settings, self.rails, memory.serial)
         self._notices = [RailNotice(rail.name, addresses) for rail, addresses in rails]
         self._paths = PathTable(self.own)
         own_addresses = [address for _, addresses in rails for address in addresses]
@@ -84,6 +91,7 @@ class Core:
             {rail.name: rail.health.history for rail in self.rails},
             {rail.name: rail.port for rail in self.rails if rail.port},
             {peer.name: peer.announcement for peer in self.peers},
+            self.detours.serial,
         )
 
     @property
@@ -96,9 +104,15 @@ class Core:
         return min(self._announcer.due_ns, self._expiry_check_ns)
 
     def handle(self, now_ns: int, evidence: seen.Evidence) -> list[Action]:
+        return self._dispatch(now_ns, evidence) + self.detours.orders(now_ns, self.own)
+
+    def _dispatch(self, now_ns: int, evidence: seen.Evidence) -> list[Action]:
         match evidence:
-            case seen.ProbeDue():
+            case seen.ProbeDue() | seen.SentryCalled():
                 return self._on_probe_due(now_ns, evidence)
+            case seen.FlareArrived(peer):
+                self.peers.on_flare(now_ns, peer)
+                return []
             case seen.EchoArrived():
                 return self._on_echo(now_ns, evidence)
             case seen.ReportsArrived():
@@ -120,20 +134,49 @@ class Core:
                     return self._judge(now_ns, rail) + self._tell(now_ns)
             case seen.Reset():
                 rail.reset()
+                self.restraint.forgive()
+                self.detours.forgive()
                 return [*self._judge(now_ns, rail), *self._tell(now_ns), Remember()]
         return self._judge(now_ns, rail)
 
-    def _on_probe_due(self, now_ns: int, due: seen.ProbeDue) -> list[Action]:
+    def _on_probe_due(self, now_ns: int, due: seen.ProbeDue | seen.SentryCalled) -> list[Action]:
         rail = self.rails[due.rail]
+        actions = self._on_watch(now_ns, rail, due.watch) if due.watch else []
+        if isinstance(due, seen.SentryCalled) and rail.prober.waiting:
+            return actions
         probes = rail.on_due(now_ns, due.counts)
+        if rail.prober.doubtful:
+            actions += self._with_flares(now_ns, rail, self.detours.on_doubt(rail))
         if rail.health.verdict.state == State.HEALTHY and not rail.prober.dead:
-            return probes
-        return self._judge(now_ns, rail) + probes
+            return actions + probes
+        return actions + self._judge(now_ns, rail) + probes
+
+    def _on_watch(self, now_ns: int, rail: Rail, watch: Watch) -> list[Action]:
+        actions = rail.on_watch(now_ns, watch)
+        return self._with_flares(now_ns, rail, self.detours.on_watch(now_ns, rail, watch)) + actions
+
+    def _with_flares(self, now_ns: int, rail: Rail, change: list[Action]) -> list[Action]:
+        """A new detour is flared to those who send to the rail. An ended one needs a new serial."""
+        if not change:
+            return []
+        if self.detours.rail is not rail:
+            return change + self._tell(now_ns)
+        others = self.own._replace(in_use=tuple(set(self.own.in_use) - {rail.slot}))
+        destinations = tuple(
+            way
+            for peer in self.peers.among(rail.talkers)
+            for way in self._announcer.ways_to(peer, others, copies=2)
+        )
+        if not destinations:
+            return change
+        return [SendFlares(rail.slot, self.detours.spend_serial(), destinations), *change]
 
     def _on_echo(self, now_ns: int, arrival: seen.EchoArrived) -> list[Action]:
         rail = self.rails[arrival.rail]
         port = rail.port
         actions = rail.on_echo(now_ns, arrival)
+        if self.detours.rail is rail:
+            actions += self.detours.on_echo(now_ns, arrival.sequence) + self._tell(now_ns)
         if rail.port != port:
             actions += [*self._tell(now_ns), Remember()]
         return actions + self._judge(now_ns, rail) if rail.has_alarm else actions
@@ -157,8 +200,10 @@ class Core:
         known = self.peers.by_name.get(arrival.peer)
         was_heard = known is not None and known.heard
         actions = self.peers.learn(arrival.peer, arrival.announcement, now_ns + arrival.lifetime_ns)
-        if not was_heard and (peer := self.peers.by_name.get(arrival.peer)):
-            actions += self._announce(tuple(self._announcer.ways_to(peer, self.own, copies=2)))
+        if peer := self.peers.by_name.get(arrival.peer):
+            actions += self.peers.expect_flares(peer, arrival.key_id)
+            if not was_heard:
+                actions += self._announce(tuple(self._announcer.ways_to(peer, self.own, copies=2)))
         return actions
 
     def _on_tick(self, now_ns: int) -> list[Action]:
@@ -176,12 +221,14 @@ class Core:
         before = rail.health.history
         rail.judge(now_ns, self.switches.finding(rail.port))
         after = rail.health.history
-        if after == before and rail.health.in_service:
+        if after == before and rail.health.in_service and not self.restraint.hold.rails:
             return []
-        was, self.own = self.own, self._choose_rails()
+        holds = self.restraint.choose(now_ns)
+        was, self.own = self.own, self.own._replace(in_use=self.restraint.in_use)
         if after == before and self.own == was:
-            return []
+            return holds
         actions = self._paths.set_own(self.own) if self.own != was else []
+        actions += self.detours.on_verdicts(self.own)
         actions += self._tell(now_ns)
         if after.verdict is not before.verdict:
             if not (rail.is_new and after.verdict.state == State.HEALTHY):
@@ -189,11 +236,7 @@ class Core:
             rail.is_new = False
         if self.own != was:
             actions.append(_use_changed(was, self.own))
-        return [*actions, Remember()]
-
-    def _choose_rails(self) -> RailSet:
-        names = tuple(rail.name for rail in self.rails)
-        return RailSet(names, best([rail.rank for rail in self.rails]))
+        return [*actions, *holds, Remember()]
 
     def _describe(self) -> Announcement:
         notices = tuple(
@@ -207,13 +250,14 @@ class Core:
             )
             for rail, notice in zip(self.rails, self._notices, strict=True)
         )
-        return Announcement(notices, self.settings.protect)
+        return Announcement(notices, self.settings.protect, serial=self.detours.serial)
 
     def _tell(self, now_ns: int) -> list[Action]:
         before, self.announcement = self.announcement, self._describe()
         if self.announcement == before:
             return []
-        self._announcer.on_news(now_ns)
+        talkers = (digest for rail in self.rails for digest in rail.talkers)
+        self._announcer.on_news(now_ns, self.peers.among(talkers))
         return self._announce(self._announcer.on_due(now_ns, self.own))
 
     def _announce(self, destinations: tuple[Destination, ...]) -> list[Action]:

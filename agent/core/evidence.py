@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from railguard.bpf.wire.announcement import Announcement
-from railguard.bpf.wire.link import Counts, Echo
+from railguard.bpf.wire.link import Counts, Echo, Watch
 from railguard.bpf.wire.reports import Report
 from railguard.common.netlink import QueueStats
 
@@ -13,6 +13,21 @@ class ProbeDue(NamedTuple):
 
     rail: int
     counts: Counts
+    watch: Watch | None = None  # None: there is no sentry
+
+
+class SentryCalled(NamedTuple):
+    """It has met silence or missing packets, or its detour has begun or ended."""
+
+    rail: int
+    counts: Counts
+    watch: Watch
+
+
+class FlareArrived(NamedTuple):
+    """The data path has taken a peer's flare, and avoids that rail until it is told not to."""
+
+    peer: int
 
 
 class EchoArrived(NamedTuple):
@@ -55,6 +70,7 @@ class AnnouncementArrived(NamedTuple):
     peer: str
     announcement: Announcement
     lifetime_ns: int
+    key_id: int = 0  # of the key that signed it
 
 
 class Tick(NamedTuple):
@@ -69,6 +85,8 @@ class Reset(NamedTuple):
 
 Evidence = (
     ProbeDue
+    | SentryCalled
+    | FlareArrived
     | EchoArrived
     | ProbeHeldBack
     | CarrierChanged

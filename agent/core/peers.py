@@ -2,7 +2,8 @@
 
 A peer's own word rules, since it alone knows of probation and damping. Its switch's bitmap
 can only take a rail away, which is sooner news, and the only news if its agent is not running.
-A peer that falls silent keeps the paths that it had.
+A peer that falls silent keeps the paths that it had. A flare takes a rail away only until the
+peer's next serial, which comes with its verdict.
 """
 
 from collections.abc import Callable, Iterable, Iterator
@@ -11,6 +12,8 @@ from dataclasses import dataclass, field, replace
 from railguard.agent.core.actions import (
     Action,
     Address,
+    EndPeerDetour,
+    ExpectFlares,
     PeerChanged,
     Remember,
     SetPeerAddresses,
@@ -20,8 +23,12 @@ from railguard.agent.core.paths import PathTable, RailSet, best
 from railguard.agent.core.switches import Port
 from railguard.bpf.structs import MAX_PEERS
 from railguard.bpf.wire.announcement import Announcement, RailNotice
+from railguard.bpf.wire.flare import digest
+from railguard.common.units import SECOND
 from railguard.common.verdict import Cause, Direction, State, Verdict
 
+FLARE_LEASE_NS = SECOND
+EXPIRY_BATCH = 512
 UNHEARD = Verdict(State.UNKNOWN, cause=Cause.NO_EVIDENCE, evidence=("its agent is not heard",))
 
 
@@ -34,6 +41,7 @@ class Peer:
     verdicts: dict[str, Verdict] = field(default_factory=dict)
     expiry_ns: int = 0
     heard: bool = False
+    flares: tuple[int, int, int] = (0, 0, 0)  # those expected: key, serial and number of rails
 
     @property
     def addresses(self) -> tuple[tuple[int, Address], ...]:
@@ -56,7 +64,10 @@ class Peers:
         self._protect = protect
         self._by_address: dict[Address, Peer] = {}
         self._by_port: dict[Port, Peer] = {}
+        self._by_digest: dict[int, Peer] = {}
         self._free_numbers: list[int] = []
+        self._leases_ns: dict[int, int] = {}
+        self._unchecked: list[Peer] = []
 
     def __iter__(self) -> Iterator[Peer]:
         """Over the peers of this moment, however the table changes meanwhile."""
@@ -64,6 +75,23 @@ class Peers:
 
     def knows(self, address: Address) -> bool:
         return address in self._by_address or address in self._own_addresses
+
+    def among(self, digests: Iterable[int]) -> list[Peer]:
+        found = (self._by_digest.get(each) for each in digests)
+        return list({peer.name: peer for peer in found if peer}.values())
+
+    def on_flare(self, now_ns: int, number: int) -> None:
+        self._leases_ns[number] = now_ns + FLARE_LEASE_NS
+
+    def expect_flares(self, peer: Peer, key_id: int) -> list[Action]:
+        """Only on a live announcement: a remembered serial may have been used."""
+        told = peer.announcement
+        wanted = self._protect and told.protects and told.serial
+        flares = (key_id, told.serial, len(told.rails)) if wanted else (0, 0, 0)
+        if flares == peer.flares:
+            return []
+        peer.flares = flares
+        return [ExpectFlares(peer.number, peer.name, *flares)]
 
     def learn(self, name: str, announcement: Announcement, expiry_ns: int | None) -> list[Action]:
         """Without an expiry it comes from the config or from before a restart, not the peer."""
@@ -87,8 +115,14 @@ class Peers:
         return [action for peer in peers.values() for action in self._judge(peer)]
 
     def expire(self, now_ns: int) -> list[Action]:
-        actions: list[Action] = []
-        for peer in self.by_name.values():
+        """Looks at only some of the peers, so that it is quick however many there are."""
+        lapsed = [number for number, until_ns in self._leases_ns.items() if until_ns <= now_ns]
+        for number in lapsed:
+            del self._leases_ns[number]
+        actions: list[Action] = list(map(EndPeerDetour, lapsed))
+        unchecked = self._unchecked or list(self.by_name.values())
+        batch, self._unchecked = unchecked[:EXPIRY_BATCH], unchecked[EXPIRY_BATCH:]
+        for peer in batch:
             if peer.heard and peer.expiry_ns <= now_ns:
                 peer.heard = False
                 actions += self._judge(peer)
@@ -106,9 +140,11 @@ class Peers:
     def _remove(self, peer: Peer) -> list[Action]:
         del self.by_name[peer.name]
         self._free_numbers.append(peer.number)
+        peer.heard = False
         return [
             *self._paths.set_peer(peer.number, None),
             *self._index(peer, Announcement(())),
+            *self.expect_flares(peer, 0),
             PeerChanged(peer.name, known=False),
             Remember(),
         ]
@@ -117,11 +153,13 @@ class Peers:
         before = peer.addresses
         for _, address in before:
             self._by_address.pop(address, None)
+            self._by_digest.pop(digest(address), None)
         for rail in peer.announcement.rails:
             if rail.port and self._by_port.get(rail.port) is peer:
                 del self._by_port[rail.port]
         peer.announcement = announcement
         self._by_address.update((address, peer) for _, address in peer.addresses)
+        self._by_digest.update((digest(address), peer) for _, address in peer.addresses)
         self._by_port.update((rail.port, peer) for rail in announcement.rails if rail.port)
         return [] if peer.addresses == before else [SetPeerAddresses(peer.number, peer.addresses)]
 

@@ -12,6 +12,8 @@ RETRY_COPIES = 2
 REVIVING_ECHOES = 3
 BUSY_FOR_NS = SECOND  # training traffic comes in bursts; stay alert between them
 DEAF_AFTER_HEARTBEATS = 5
+DOUBTFUL_ROUNDS = 2  # three probes, as many as a sentry sends before a detour
+CHECK_IN_NS = 250 * MILLISECOND
 TESTING_PROBE_NS = 4 * MILLISECOND  # at most; test frames leave with the probes, a few at a time
 
 
@@ -26,6 +28,9 @@ class Prober:
         self.missed_total = 0
         self.still_hears: bool | None = None  # while dead: does anything arrive? None: too soon
         self.testing = False
+        self.resting = False  # the sentry watches, so we only check in
+        self.quick_retry_ns: int | None = None  # for the rounds that can lead to a detour
+        self.retry_ns = settings.retry_ns  # of the open round
         self._settings = settings
         self._deaf_after_ns = DEAF_AFTER_HEARTBEATS * settings.heartbeat_ns
         self.waiting = False
@@ -42,6 +47,10 @@ class Prober:
     def answering(self) -> bool:
         return self.answered > 0 and not self.dead
 
+    @property
+    def doubtful(self) -> bool:
+        return self._missed_rounds >= DOUBTFUL_ROUNDS
+
     def on_due(self, now_ns: int, counts: Counts) -> int:
         """Closes the last round and opens the next. Returns how many probes to send."""
         if self.waiting and self.expects_echo:
@@ -52,8 +61,10 @@ class Prober:
         self.unanswered_probes += copies
         self.waiting = True
         self._sent_ns = now_ns
+        quick_ns = None if self.doubtful else self.quick_retry_ns
+        self.retry_ns = quick_ns or self._settings.retry_ns
         if self.expects_echo and not self.dead:
-            self.due_ns = now_ns + self._settings.retry_ns
+            self.due_ns = now_ns + self.retry_ns
         else:
             self.due_ns = _next_multiple(now_ns, self._settings.idle_probe_ns)
         return copies
@@ -75,6 +86,8 @@ class Prober:
         self.waiting = False
         busy = self._sent_ns < self._busy_until_ns
         interval_ns = self._settings.busy_probe_ns if busy else self._settings.idle_probe_ns
+        if self.resting and not self._missed_rounds:
+            interval_ns = CHECK_IN_NS
         if self.testing:
             interval_ns = min(interval_ns, TESTING_PROBE_NS)
         self.due_ns = _next_multiple(self._sent_ns, interval_ns)

@@ -3,8 +3,8 @@
 import math
 from dataclasses import replace
 
-from railguard.agent.core.actions import Action, SampleNic, SendProbes, SendTests
-from railguard.agent.core.audit import Audit
+from railguard.agent.core.actions import Action, Recall, SampleNic, SendProbes, SendTests
+from railguard.agent.core.audit import Audit, Interval
 from railguard.agent.core.evidence import CarrierChanged, EchoArrived, NicSample
 from railguard.agent.core.health import UNTESTED, Health, History
 from railguard.agent.core.losstest import LossTest
@@ -12,7 +12,7 @@ from railguard.agent.core.prober import Prober
 from railguard.agent.core.settings import RailSettings, Settings, Source
 from railguard.agent.core.switches import HEALTHY, Port
 from railguard.bpf.structs import RX, TX
-from railguard.bpf.wire.link import SHORTEST_FRAME, Counts
+from railguard.bpf.wire.link import SHORTEST_FRAME, Counts, Watch
 from railguard.common.units import MBIT, SECOND, format_share
 from railguard.common.verdict import Cause, Direction, State, Verdict
 
@@ -41,6 +41,8 @@ class Rail:
         self.prober.expects_echo = port is not None
         self.audit = Audit()
         self.health = Health(settings, history)
+        self.talkers: tuple[int, ...] = ()
+        self.confirmed = False  # its switch has borne out the present fault
         self.speed_mbit: int | None = None
         self.full_speed_mbit = rail.speed_mbit
         self._learns_speed = rail.speed_mbit is None
@@ -54,7 +56,7 @@ class Rail:
         self._degraded = [LossTest(suspect, degraded, budget, DEGRADED_EVENTS) for _ in (TX, RX)]
         self._suspect = [LossTest(suspect / 10, suspect, budget, SUSPECT_EVENTS) for _ in (TX, RX)]
         self._loss_ns = [0, 0]
-        self._loss_share = settings.degraded_loss
+        self.loss_share = settings.degraded_loss
         self._crc_errors: int | None = None
         self._crc_until_ns = 0
         self._tests_sent_ns = 0
@@ -76,8 +78,21 @@ class Rail:
         if health.steady:
             return 1, 0
         if health.verdict.state == State.DEGRADED:
-            return 2, round(math.log10(self._loss_share))
+            return 2, round(math.log10(self.loss_share))
         return (3, 0) if health.probation_since_ns is not None else (4, 0)
+
+    def on_watch(self, now_ns: int, watch: Watch) -> list[Action]:
+        audit = self.audit
+        self.talkers = watch.talkers
+        if audit.delegated:
+            self._weigh(now_ns, audit.on_colours(now_ns, watch.colours, watch.counting))
+        self.prober.resting = audit.delegated
+        alert = now_ns - watch.echoed_ns < self._settings.quiet_ns
+        audit.may_delegate = alert and self.health.in_service
+        if audit.delegated and not self.health.in_service:
+            self.prober.resting = False
+            return [Recall(self.slot)]
+        return []
 
     def on_due(self, now_ns: int, counts: Counts) -> list[Action]:
         prober = self.prober
@@ -110,10 +125,21 @@ class Rail:
         return SendTests(self.slot, min(due, MAX_TEST_BURST), size)
 
     def on_echo(self, now_ns: int, arrival: EchoArrived) -> list[Action]:
-        if not self.prober.on_echo(arrival.sequence):
+        prober, audit = self.prober, self.audit
+        if arrival.sequence > prober.answered + 1:
+            audit.note_lost_probe(now_ns)
+        if not prober.on_echo(arrival.sequence):
             return []
         self.port = arrival.echo.switch, arrival.echo.port
-        for direction, packets, lost in self.audit.on_echo(now_ns, arrival):
+        self._weigh(now_ns, audit.on_echo(now_ns, arrival))
+        if prober.answering and (handover := audit.delegate(now_ns, self.slot)):
+            prober.resting = True
+            prober.excuse_round()
+            return [handover]
+        return [SampleNic(self.slot)] if audit.wants_sample else []
+
+    def _weigh(self, now_ns: int, intervals: list[Interval]) -> None:
+        for direction, packets, lost in intervals:
             degraded, suspect = self._degraded[direction], self._suspect[direction]
             if suspect.packets and now_ns - self._loss_ns[direction] > SUSPECT_FOR_NS:
                 suspect.acquit()
@@ -126,13 +152,12 @@ class Rail:
                 self._estimate_loss()
                 if degraded.clean_packets >= self._settings.probation_packets:
                     degraded.acquit()
-        return [SampleNic(self.slot)] if self.audit.wants_sample else []
 
     def _estimate_loss(self) -> None:
         """Only a large change counts, so that noise does not swing traffic between bad rails."""
         share = max(test.share for test in self._degraded if test.alarm)
-        if share > 0 and not 1 / 3 < share / self._loss_share < 3:
-            self._loss_share = share
+        if share > 0 and not 1 / 3 < share / self.loss_share < 3:
+            self.loss_share = share
 
     def on_carrier(self, link: CarrierChanged) -> None:
         self._link = link
@@ -165,6 +190,8 @@ class Rail:
                 test.restart()
         passed = self.clean_packets >= self._settings.probation_packets
         self.health.update(now_ns, finding, passed or not self.prober.expects_echo)
+        flagged = switch is not None and switch.state.is_fault
+        self.confirmed = not self.health.in_service and (self.confirmed or flagged)
 
     def _fuse(self, now_ns: int, switch: Verdict | None) -> Verdict:
         """The worst finding wins, and among equals the most direct. All add their evidence."""

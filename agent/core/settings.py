@@ -21,14 +21,23 @@ class Settings:
     heartbeat_ns: int = 2 * MILLISECOND
     busy_probe_ns: int = MILLISECOND
     idle_probe_ns: int = 10 * MILLISECOND
-    retry_ns: int = 300 * MICROSECOND
-    missed_rounds: int = 4
+    retry_ns: int = MILLISECOND
+    missed_rounds: int = 8
     degraded_loss: float = 1e-3
     suspect_loss: float = 1e-4
     false_alarm: float = 1e-6
     hold_ns: int = 2 * SECOND
     max_hold_ns: int = 600 * SECOND
     forgive_ns: int = 600 * SECOND
+    returns_per_minute: int = 12
+    detours: bool = True
+    tick_ns: int = 400 * MICROSECOND
+    detour_retry_ns: int = 100 * MICROSECOND
+
+    @property
+    def quiet_ns(self) -> int:
+        """A sentry that has had no echo for this long has missed those of two heartbeats."""
+        return self.heartbeat_ns * 5 // 2
 
     @property
     def probation_packets(self) -> int:

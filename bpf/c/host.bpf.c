@@ -2,18 +2,19 @@
 /*
  * The host's data path, attached to every rail.
  *
- *   rg_transmit  tc egress    steers, or marks and counts
- *   rg_receive   XDP          counts and clears marks, echoes heartbeats
+ *   rg_transmit  tc egress    steers, or marks and counts; makes probes from data
+ *   rg_receive   XDP          counts and clears marks; takes heartbeats, echoes and flares
  *   rg_deliver   tc ingress   unwraps; does rg_receive's work where XDP was refused
+ *   rg_start     run once     starts the sentries' timer
  *
  * tc programs pass a packet with TC_ACT_UNSPEC, so that others' filters still run.
  */
+#include "shortcut.h"
 #include "steer.h"
 
 char LICENSE[] SEC("license") = "Dual MIT/GPL";
 
-SEC("tc")
-int rg_transmit(struct __sk_buff *skb)
+__noinline int rg_transmit_any(struct __sk_buff *skb)
 {
 	struct rg_host *self = element(&host, 0);
 	int slot = rg_rail_of_interface(skb->ifindex);
@@ -24,6 +25,8 @@ int rg_transmit(struct __sk_buff *skb)
 
 	if (!self || slot < 0)
 		return finish(TC_ACT_UNSPEC, RG_REASON_UNKNOWN_INTERFACE);
+	if (is_clone())
+		return rg_make_probe(skb, slot);
 	parse_skb(skb, &p);
 	if (p.kind == RG_KIND_MALFORMED)
 		return finish(TC_ACT_UNSPEC, RG_REASON_MALFORMED);
@@ -34,8 +37,10 @@ int rg_transmit(struct __sk_buff *skb)
 
 	segments = wire_segments(skb, &p);
 	rg_count_signals(slot, RG_TX, &p, skb->len, segments);
-	if (self->steering && p.kind != RG_KIND_TEST) {
-		verdict = steer(skb, &p, self);
+	if (p.kind != RG_KIND_TEST) {
+		if (!(self->detour >> slot & 1))
+			probe_if_due(skb, slot);
+		verdict = may_steer(self) ? steer(skb, &p, self) : DIRECT;
 		if (verdict != DIRECT)
 			return verdict;
 	}
@@ -47,6 +52,12 @@ int rg_transmit(struct __sk_buff *skb)
 		return finish(TC_ACT_UNSPEC, RG_REASON_REWRITE_FAILED);
 	count_colour(slot, RG_TX, mark, segments);
 	return finish(TC_ACT_UNSPEC, RG_REASON_MARKED);
+}
+
+SEC("tc")
+int rg_transmit(struct __sk_buff *skb)
+{
+	return shortcut_transmit(skb) ? TC_ACT_UNSPEC : rg_transmit_any(skb);
 }
 
 static __always_inline bool is_heartbeat(const struct packet *p)
@@ -65,12 +76,14 @@ static __always_inline bool answer_heartbeat(void *data, void *end, const struct
 		return false;
 	__sync_fetch_and_add(&shard->heartbeats, 1);
 	link->type = RG_HEARTBEAT_ECHO;
+	link->sentry = 0;
+	if ((void *)(link + 1) + sizeof(struct rg_probe) <= end)
+		ask_with_heartbeat(link, slot, rail);
 	turn_around(data, rail->mac);
 	return true;
 }
 
-SEC("xdp.frags")
-int rg_receive(struct xdp_md *xdp)
+__noinline int rg_receive_any(struct xdp_md *xdp)
 {
 	struct rg_host *self = element(&host, 0);
 	int slot = rg_rail_of_interface(xdp->ingress_ifindex);
@@ -84,10 +97,14 @@ int rg_receive(struct xdp_md *xdp)
 	if (is_heartbeat(&p) && answer_heartbeat((void *)(long)xdp->data, (void *)(long)xdp->data_end,
 						 &p, slot, rail_at(self, slot)))
 		return finish(XDP_TX, RG_REASON_HEARTBEAT);
+	if (p.for_sentry)
+		return finish(XDP_DROP, tell_sentry((void *)(long)xdp->data,
+						    (void *)(long)xdp->data_end, &p, slot));
 	if (!carries_mark(&p))
 		return finish(XDP_PASS, RG_REASON_OTHER);
 
 	rg_count_signals(slot, RG_RX, &p, bpf_xdp_get_buff_len(xdp), 1);
+	note_packet(slot, &p);
 	if (!(mark_of(&p) & RG_MARKED))
 		return finish(p.kind == RG_KIND_TEST ? XDP_DROP : XDP_PASS, RG_REASON_UNMARKED);
 	count_colour(slot, RG_RX, mark_of(&p), 1);
@@ -96,6 +113,12 @@ int rg_receive(struct xdp_md *xdp)
 	if (clear_mark_xdp(xdp, &p))
 		return finish(XDP_PASS, RG_REASON_REWRITE_FAILED);
 	return finish(XDP_PASS, RG_REASON_COUNTED);
+}
+
+SEC("xdp.frags")
+int rg_receive(struct xdp_md *xdp)
+{
+	return shortcut_receive(xdp) ? XDP_PASS : rg_receive_any(xdp);
 }
 
 /* rg_receive once more, for tc. GRO has run, but it merges only segments of one colour. */
@@ -109,10 +132,14 @@ static __always_inline int receive_skb(struct __sk_buff *skb, const struct packe
 	if (is_heartbeat(p) &&
 	    answer_heartbeat((void *)(long)skb->data, (void *)(long)skb->data_end, p, slot, rail))
 		return finish(bpf_redirect(skb->ifindex, 0), RG_REASON_HEARTBEAT);
+	if (p->for_sentry)
+		return finish(TC_ACT_SHOT, tell_sentry((void *)(long)skb->data,
+						       (void *)(long)skb->data_end, p, slot));
 	if (!carries_mark(p))
 		return finish(TC_ACT_UNSPEC, RG_REASON_OTHER);
 
 	rg_count_signals(slot, RG_RX, p, skb->len, segments);
+	note_packet(slot, p);
 	if (!(mark_of(p) & RG_MARKED))
 		return finish(p->kind == RG_KIND_TEST ? TC_ACT_SHOT : TC_ACT_UNSPEC,
 			      RG_REASON_UNMARKED);
@@ -124,8 +151,7 @@ static __always_inline int receive_skb(struct __sk_buff *skb, const struct packe
 	return finish(TC_ACT_UNSPEC, RG_REASON_COUNTED);
 }
 
-SEC("tc")
-int rg_deliver(struct __sk_buff *skb)
+__noinline int rg_deliver_any(struct __sk_buff *skb)
 {
 	struct rg_host *self = element(&host, 0);
 	int slot = rg_rail_of_interface(skb->ifindex);
@@ -135,10 +161,25 @@ int rg_deliver(struct __sk_buff *skb)
 	if (!self || slot < 0)
 		return finish(TC_ACT_UNSPEC, RG_REASON_UNKNOWN_INTERFACE);
 	parse_skb(skb, &p);
+	/* The parser has read only the first headers of these, and the rest may lie in a page. */
+	if (p.kind == RG_KIND_LINK && skb->len <= MAX_HEADERS)
+		bpf_skb_pull_data(skb, skb->len);
 	/* A driver lets a few frames past XDP while it stops or starts. */
-	if (rail_at(self, slot)->receive_in_tc || is_heartbeat(&p) ||
+	if (rail_at(self, slot)->receive_in_tc || is_heartbeat(&p) || p.for_sentry ||
 	    (carries_mark(&p) && mark_of(&p) & RG_MARKED))
 		verdict = receive_skb(skb, &p, slot, rail_at(self, slot));
 	/* Either receive function has already counted the reason for a packet that just passes. */
 	return p.kind == RG_KIND_STEERED ? unwrap(skb, &p, slot, self) : verdict;
+}
+
+SEC("tc")
+int rg_deliver(struct __sk_buff *skb)
+{
+	return shortcut_deliver(skb) ? TC_ACT_UNSPEC : rg_deliver_any(skb);
+}
+
+SEC("tc")
+int rg_start(struct __sk_buff *skb __attribute__((unused)))
+{
+	return start_timer();
 }

@@ -4,6 +4,8 @@
 
 #include "mark.h"
 
+const volatile struct rg_features features SEC(".rodata.config");
+
 #define ARRAY_MAP(name, kind, flags, value_type, entries)	\
 	struct {						\
 		__uint(type, kind);				\
@@ -17,6 +19,8 @@
 ARRAY_MAP(host, BPF_MAP_TYPE_ARRAY, BPF_F_MMAPABLE, struct rg_host, 1);
 ARRAY_MAP(counts, BPF_MAP_TYPE_ARRAY, BPF_F_MMAPABLE, struct rg_counts, RG_MAX_RAILS * RG_SHARDS);
 ARRAY_MAP(peer_rows, BPF_MAP_TYPE_ARRAY, BPF_F_MMAPABLE, struct rg_peer_rows, 1);
+ARRAY_MAP(clock, BPF_MAP_TYPE_ARRAY, BPF_F_MMAPABLE, struct rg_clock, 1);
+ARRAY_MAP(sentries, BPF_MAP_TYPE_ARRAY, BPF_F_MMAPABLE, struct rg_sentry, RG_MAX_RAILS);
 /* Row 0 is all direct; one more is spare while a peer changes rows. */
 ARRAY_MAP(paths, BPF_MAP_TYPE_ARRAY, BPF_F_MMAPABLE, struct rg_paths, RG_MAX_PEERS + 2);
 
@@ -65,6 +69,11 @@ static __always_inline int finish(int verdict, enum rg_reason reason)
 static __always_inline struct rg_rail *rail_at(struct rg_host *self, __u32 slot)
 {
 	return &self->rails[slot & (RG_MAX_RAILS - 1)];
+}
+
+static __always_inline bool may_steer(const struct rg_host *self)
+{
+	return self->steering | self->detour | self->flared;
 }
 
 /* Both searches return a slot or -1. Global, so that the verifier walks each loop once. */

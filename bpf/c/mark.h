@@ -32,6 +32,12 @@ static __always_inline __u16 fold(__u32 sum)
 	return sum + (sum >> 16);
 }
 
+/* RFC 1624, equation 3. */
+static __always_inline __u16 checksum_after(__u16 checksum, __be16 before, __be16 after)
+{
+	return ~fold((__u16)~checksum + (__u16)~before + after);
+}
+
 /* The helper knows to leave alone a checksum that the NIC has yet to finish. */
 static __always_inline long write_mark_skb(struct __sk_buff *skb, const struct packet *p, __u8 mark)
 {
@@ -63,8 +69,8 @@ static __always_inline long clear_mark_xdp(struct xdp_md *xdp, const struct pack
 		return -1;
 	*word = word_with_mark(p, 0);
 	if (p->checksum_offset) {
-		/* RFC 1624, equation 3. To UDP a checksum of zero would mean "none". */
-		sum = ~fold((__u16)~*checksum + (__u16)~p->mark_word + *word);
+		/* To UDP a checksum of zero would mean "none". */
+		sum = checksum_after(*checksum, p->mark_word, *word);
 		*checksum = sum || p->kind == RG_KIND_TCP ? sum : 0xffff;
 	}
 	return 0;

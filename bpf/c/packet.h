@@ -71,6 +71,7 @@ struct packet {
 	__u8 opcode;
 	__u8 syndrome;
 	__u8 link_type;
+	__u8 for_sentry;	/* a flare, or the echo of a sentry's probe */
 };
 
 static __always_inline void *take(struct cursor *c, __u32 size)
@@ -130,6 +131,7 @@ static __always_inline enum rg_kind parse_roce(struct cursor *c, struct packet *
 static __always_inline enum rg_kind parse_udp(struct cursor *c, struct packet *p)
 {
 	struct udphdr *udp = take(c, sizeof(*udp));
+	struct rg_flare *flare;
 	struct rg_shim *shim;
 
 	if (!udp)
@@ -143,6 +145,11 @@ static __always_inline enum rg_kind parse_udp(struct cursor *c, struct packet *p
 		if (bpf_ntohs(udp->len) < sizeof(*udp) + sizeof(struct bth))
 			return RG_KIND_MALFORMED;
 		return parse_roce(c, p);
+	}
+	if (udp->dest == bpf_htons(RG_MESSAGE_PORT)) {
+		flare = take(c, sizeof(*flare));
+		p->for_sentry = flare && flare->magic == bpf_htonl(RG_FLARE_MAGIC);
+		return RG_KIND_OTHER;
 	}
 	if (udp->dest != bpf_htons(RG_STEER_PORT))
 		return RG_KIND_OTHER;
@@ -208,6 +215,7 @@ static __always_inline enum rg_kind parse_link(struct cursor *c, struct packet *
 	if (link->magic != bpf_htons(RG_LINK_MAGIC) || link->version != RG_WIRE_VERSION)
 		return RG_KIND_OTHER;
 	p->link_type = link->type;
+	p->for_sentry = link->type == RG_ECHO && link->sentry;
 	p->payload_offset = offset_of(c, c->at);
 	note_mark(c, p, &link->mark);
 	return link->type == RG_TEST ? RG_KIND_TEST : RG_KIND_LINK;

@@ -12,9 +12,13 @@
 #define RG_COLOURS	4
 #define RG_BUCKETS	64
 #define RG_SHARDS	16
+#define RG_TALKERS	128
+#define RG_OPEN_PROBES	8
+#define RG_SLOT_HINTS	256
 
 #define RG_ROCE_PORT	4791
 #define RG_STEER_PORT	14791
+#define RG_MESSAGE_PORT	14792
 #define RG_ETH_P_LINK	0x88b5	/* IEEE 802 local experimental EtherType 1 */
 #define RG_WIRE_VERSION	1
 
@@ -53,8 +57,9 @@ struct rg_link {
 	__be16 magic;
 	__u8 version;
 	__u8 type;
-	__u8 mark;	/* a test frame's own; in a probe, the one the switch is to use */
-	__u8 reserved[3];
+	__u8 mark;	/* a test frame's own; in a probe, the one for the switch, or 0 for no change */
+	__u8 sentry;	/* not 0: a sentry asks for an echo, and its nonce is nonce[1] */
+	__u8 reserved[2];
 	__u32 nonce[2];	/* opaque */
 };
 
@@ -79,7 +84,22 @@ struct rg_probe {
 	__be32 count[RG_DIRECTIONS][RG_COLOURS];
 };
 
+/* A datagram to RG_MESSAGE_PORT. Only the token's owner and its peers can compute it. */
+struct rg_flare {
+	__be32 magic;
+	__u8 token[16];
+};
+
+#define RG_FLARE_MAGIC	0x52460100	/* "RF", and the version */
+
 /* ---- The host's maps ---- */
+
+/* Fixed when the programs are loaded. */
+struct rg_features {
+	__u8 shortcut;	/* tests turn it off, to compare it with the general path */
+	__u8 carrier;	/* the kernel lets us read its own record of a NIC */
+	__u8 shards;	/* those that some CPU counts into */
+};
 
 /* IPv4 addresses are stored IPv4-mapped. All zeros: none. */
 struct rg_address {
@@ -99,9 +119,61 @@ struct rg_rail {
 };
 
 struct rg_host {
-	__u32 steering;		/* 0: every flow is direct, so skip the lookups */
+	/* While these three are 0 every flow is direct, and the lookups are skipped. */
+	__u32 steering;		/* some row avoids a rail */
+	__u32 detour;		/* the one rail of ours, as a set, that is avoided for now */
+	__u32 flared;		/* some peer's is */
 	__u32 rail_count;
+	__u8 slot_hint[RG_SLOT_HINTS];	/* by the low bits of an interface's index */
 	struct rg_rail rails[RG_MAX_RAILS];
+};
+
+/* What the sentries share. */
+struct rg_clock {
+	__u64 tick_ns;		/* while any rail carries traffic */
+	__u64 idle_tick_ns;
+	__u64 probe_after_ns;	/* since the last echo */
+	__u64 quiet_ns;		/* with no echo, before the agent takes over */
+	__u64 busy_until_ns;
+	__u64 ticked_ns;
+	__u64 ticks;
+};
+
+/* One rail's sentry. See sentry.h. */
+struct rg_sentry {
+	__u8 wants_probe;	/* set by a tick, cleared by an echo */
+	__u8 heard;		/* data has arrived since the last tick */
+	__u8 posted;		/* the switch answers, so probe it */
+	__u8 counting;		/* the sentry turns the colours, not the agent */
+	__u8 may_detour;	/* good for one */
+	__u8 reserved;
+	__u8 streak;		/* ticks in a row that had heard data */
+	__u8 misses;
+	__u32 detours;
+	__u32 probes;		/* made from data; also picks a place among the nonces */
+	__u64 retry_ns;
+	__u64 due_ns;
+	__u64 echoed_ns;
+	__u64 calls_until_ns;	/* the time that its calls about stopped data have used up */
+	__u64 opened_ns;
+	__u64 closed_opened_ns;
+	__u64 missing_since_ns;
+	__u32 missing[RG_DIRECTIONS];
+	__u32 origin[3];	/* the switch, its boot and the port that the counts belong to */
+	__u32 answered;		/* heartbeats turned into probes */
+	__u32 nonces[2][RG_OPEN_PROBES];	/* of probes from data, and from heartbeats */
+	/* When each colour was last seen whole: packets sent, and how many of them never arrived. */
+	__u32 sent[RG_DIRECTIONS][RG_COLOURS];
+	__u32 deficit[RG_DIRECTIONS][RG_COLOURS];
+	__u32 talkers[RG_TALKERS];	/* digests of the addresses that send to this rail */
+};
+
+#define RG_OWN_RAIL	0xffff
+
+/* Wakes the agent: a sentry calls, or a peer's flare has come. */
+struct rg_call {
+	__u16 peer;	/* or RG_OWN_RAIL */
+	__u16 rail;
 };
 
 /* Counts only ever rise. Two cache lines, so that shards share none. */
@@ -127,11 +199,13 @@ struct rg_path {
 struct rg_paths {
 	__u32 avoid_local;	/* a flow from a rail in this set is steered, */
 	__u32 avoid_peer;	/* and so is one to a rail in this set */
+	__u32 choices;		/* the buckets repeat after this many; 0: never steer */
 	struct rg_path bucket[RG_BUCKETS];
 };
 
 struct rg_peer_rows {
 	__u16 row[RG_MAX_PEERS];
+	__u16 flared[RG_MAX_PEERS];	/* the rails that are avoided on a flare's word */
 };
 
 enum rg_signal {
@@ -167,6 +241,11 @@ enum rg_reason {
 	RG_REASON_UNWRAPPED,
 	RG_REASON_UNWRAP_STRANGER,
 	RG_REASON_UNWRAP_FAILED,
+	RG_REASON_PROBE,
+	RG_REASON_ECHO,
+	RG_REASON_ECHO_REFUSED,
+	RG_REASON_FLARE,
+	RG_REASON_FLARE_REFUSED,
 	RG_REASONS,
 };
 

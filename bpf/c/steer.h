@@ -7,7 +7,7 @@
  */
 #pragma once
 
-#include "host_maps.h"
+#include "sentry.h"
 
 #define OUTER_TTL	64
 #define DYNAMIC_PORTS	0xc000
@@ -151,30 +151,60 @@ static __always_inline int wrap(struct __sk_buff *skb, const struct packet *p, _
 	return finish(bpf_redirect(via->ifindex, 0), RG_REASON_STEERED);
 }
 
+/*
+ * A row holds its paths before any is needed. This finds the bucket's, or the next that avoids
+ * the rails in question; -1 if there is none. Global, so that the verifier walks the loop once.
+ */
+__noinline int rg_bucket_around(__u32 row_number, __u32 bucket, __u32 local, __u32 peer)
+{
+	struct rg_paths *row = element(&paths, row_number);
+	struct rg_path *path;
+
+	for (__u32 step = 0; row && step < RG_MAX_RAILS && step < row->choices; step++) {
+		path = &row->bucket[bucket & (RG_BUCKETS - 1)];
+		if (!((local >> path->local_rail | peer >> path->peer_rail) & 1))
+			return bucket & (RG_BUCKETS - 1);
+		bucket = (bucket + 1) % row->choices;
+	}
+	return -1;
+}
+
 /* Returns a tc verdict, or DIRECT with the packet unchanged. */
 static __always_inline int steer(struct __sk_buff *skb, const struct packet *p,
 				 struct rg_host *self)
 {
 	struct rg_endpoint *known = bpf_map_lookup_elem(&endpoints, &p->destination);
 	struct rg_peer_rows *rows = element(&peer_rows, 0);
+	__u32 number, bucket, flared, detour = self->detour;
 	struct rg_endpoint target;
 	struct rg_address *to;
 	struct rg_paths *row;
 	struct rg_path path;
-	int from;
+	int from, around;
+	bool avoided;
 
 	if (!known || !rows)
 		return DIRECT;
 	target = *known;
 	from = rg_rail_of_address(&p->source, p->family);
-	row = element(&paths, rows->row[target.peer & (RG_MAX_PEERS - 1)]);
-	if (from < 0 || !row || !((row->avoid_local >> from | row->avoid_peer >> target.rail) & 1))
+	number = rows->row[target.peer & (RG_MAX_PEERS - 1)];
+	flared = rows->flared[target.peer & (RG_MAX_PEERS - 1)];
+	row = element(&paths, number);
+	if (from < 0 || !row)
 		return DIRECT;
-	path = row->bucket[flow_hash(p) & (RG_BUCKETS - 1)];
+	avoided = (row->avoid_local >> from | row->avoid_peer >> target.rail) & 1;
+	if (!avoided && !((detour >> from | flared >> target.rail) & 1))
+		return DIRECT;
+	bucket = flow_hash(p) & (RG_BUCKETS - 1);
+	around = rg_bucket_around(number, bucket, detour, flared);
+	if (around < 0 && !avoided)	/* a detour never leaves the last path */
+		return DIRECT;
+	path = row->bucket[(around < 0 ? bucket : around) & (RG_BUCKETS - 1)];
 	target.rail = path.peer_rail;
 	to = bpf_map_lookup_elem(&addresses, &target);
 	if (!to)
 		return finish(DIRECT, RG_REASON_STEER_NO_PATH);
+	probe_if_due(skb, path.local_rail);	/* a wrapped packet cannot be cut down to a probe */
 	return wrap(skb, p, path.local_rail, rail_at(self, path.local_rail), to);
 }
 

@@ -30,7 +30,7 @@ enum role { WIRE, MAC, ROUTED };
 #define ALARM_EVENTS	6
 #define CLEAN_PACKETS	8192	/* in a row, to lower the flag again */
 
-const volatile struct rg_switch config;
+const volatile struct rg_switch config SEC(".rodata.config");
 
 struct {
 	__uint(type, BPF_MAP_TYPE_ARRAY);
@@ -132,11 +132,14 @@ static __always_inline void host_was_heard(struct rg_port *port)
 static __always_inline void echo_probe(struct __sk_buff *skb, struct rg_port *port,
 				       struct rg_link *link, struct rg_probe *probe)
 {
-	if (probe->heartbeats != port->heartbeats)
-		heartbeat_arrived(port);
-	port->heartbeats = probe->heartbeats;
-	take_tally(port, probe);
-	port->mark = link->mark & RG_MARKED ? link->mark & RG_MARK_MASK : 0;
+	if (!link->sentry) {	/* a sentry's probe only asks */
+		if (probe->heartbeats != port->heartbeats)
+			heartbeat_arrived(port);
+		port->heartbeats = probe->heartbeats;
+		take_tally(port, probe);
+	}
+	if (link->mark & RG_MARKED)
+		port->mark = link->mark & RG_MARK_MASK;
 
 	link->type = RG_ECHO;
 	probe->switch_id = bpf_htonl(config.id);
@@ -167,12 +170,6 @@ static __always_inline int on_link_frame(struct __sk_buff *skb, struct rg_port *
 	if (data + ETH_HLEN > end || (void *)probe > end)
 		return malformed(port, TC_ACT_SHOT);
 	switch (link->type) {
-	case RG_HEARTBEAT_ECHO:
-		if (link->nonce[0] == port->nonce) {
-			port->nonce = bpf_get_prandom_u32();
-			heartbeat_arrived(port);
-		}
-		return TC_ACT_STOLEN;
 	case RG_GOODBYE:
 		port->mark = 0;
 		set_flags(port, 0, ~0);
@@ -180,6 +177,14 @@ static __always_inline int on_link_frame(struct __sk_buff *skb, struct rg_port *
 	case RG_TEST:
 		turn_around(data, own_mac);
 		return send_to(skb, ROUTED, 0);	/* through the queue and the counters, like data */
+	case RG_HEARTBEAT_ECHO:
+		if (link->nonce[0] == port->nonce) {
+			port->nonce = bpf_get_prandom_u32();
+			heartbeat_arrived(port);
+		}
+		if (!link->sentry)
+			return TC_ACT_STOLEN;
+		__attribute__((fallthrough));
 	case RG_PROBE:
 		if ((void *)(probe + 1) > end)
 			return malformed(port, TC_ACT_SHOT);

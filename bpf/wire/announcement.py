@@ -11,6 +11,7 @@ from railguard.common.verdict import Cause, Direction, State
 
 _RAIL = struct.Struct("!BBBBIH")
 _SPEED = struct.Struct("!I")
+_SERIAL = struct.Struct("!Q")
 _PROTECTS, _LEAVING = 1, 2
 _IN_USE, _HAS_PORT = 1, 2
 
@@ -49,6 +50,7 @@ class Announcement:
     rails: tuple[RailNotice, ...]
     protects: bool = True
     leaving: bool = False  # the host is removing its data path: forget it
+    serial: int = 0  # of the flares that it would send next; 0: it sends none
 
     @property
     def addresses(self) -> set[IPv4Address | IPv6Address]:
@@ -70,7 +72,8 @@ def _encode_rail(rail: RailNotice) -> bytes:
 
 def encode(announcement: Announcement) -> bytes:
     flags = _PROTECTS * announcement.protects | _LEAVING * announcement.leaving
-    return bytes([flags]) + sized(b"".join(map(_encode_rail, announcement.rails)))
+    serial = _SERIAL.pack(announcement.serial) if announcement.serial else b""
+    return bytes([flags]) + sized(b"".join(map(_encode_rail, announcement.rails))) + serial
 
 
 def _by_code(values: tuple[T, ...], code: int) -> T:
@@ -110,4 +113,5 @@ def decode(body: bytes) -> Announcement:
         rails.append(_decode_rail(Reader(records.sized())))
     if len(rails) > MAX_RAILS or len({rail.name for rail in rails}) < len(rails):
         raise MalformedError("too many rails, or two with one name")
-    return Announcement(tuple(rails), bool(flags & _PROTECTS), bool(flags & _LEAVING))
+    serial = reader.unpack(_SERIAL)[0] if reader else 0
+    return Announcement(tuple(rails), bool(flags & _PROTECTS), bool(flags & _LEAVING), serial)

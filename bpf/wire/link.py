@@ -21,6 +21,7 @@ _HEADER = struct.Struct("!6s6sHHBBB3x8s")
 _REQUEST = struct.Struct("!BBBx4I")
 _ANSWER = struct.Struct(f"!3I{2 * COLOURS}I")
 SHORTEST_FRAME = 60
+PROBE_BYTES = _HEADER.size + _REQUEST.size + _ANSWER.size
 _MODULUS = 1 << 32
 
 
@@ -38,6 +39,26 @@ class Counts(NamedTuple):
 
     packets: tuple[tuple[int, ...], tuple[int, ...]]  # by direction, then colour
     heartbeats: int
+
+
+class Colours(NamedTuple):
+    """Where the counting stands, as the agent and a sentry hand it to each other."""
+
+    open: int
+    opened_ns: int
+    closed_opened_ns: int  # of the colour before it, which may still have packets missing
+    sent: tuple[tuple[int, ...], ...]  # by direction and colour, when each was last seen whole
+
+
+class Watch(NamedTuple):
+    """What a rail's sentry has to tell."""
+
+    echoed_ns: int
+    counting: bool
+    colours: Colours
+    detoured: bool
+    detours: int  # how many it has started
+    talkers: tuple[int, ...]  # digests of the addresses that have sent to the rail of late
 
 
 class Tally(NamedTuple):
@@ -68,10 +89,10 @@ def frame(mac: bytes, kind: FrameType, size: int = SHORTEST_FRAME) -> bytes:
     return _HEADER.pack(BROADCAST, mac, ETHERTYPE, MAGIC, VERSION, kind, 0, b"").ljust(size, b"\0")
 
 
-def probe(mac: bytes, nonce: bytes, colour: int, heartbeats: int, tally: Tally) -> bytes:
-    header = _HEADER.pack(
-        BROADCAST, mac, ETHERTYPE, MAGIC, VERSION, FrameType.PROBE, MARKED | colour, nonce
-    )
+def probe(mac: bytes, nonce: bytes, colour: int | None, heartbeats: int, tally: Tally) -> bytes:
+    """With no colour, the switch keeps the one that it has."""
+    mark = 0 if colour is None else MARKED | colour
+    header = _HEADER.pack(BROADCAST, mac, ETHERTYPE, MAGIC, VERSION, FrameType.PROBE, mark, nonce)
     request = _REQUEST.pack(
         heartbeats & 0xFF,
         tally.id,
@@ -86,7 +107,7 @@ def probe(mac: bytes, nonce: bytes, colour: int, heartbeats: int, tally: Tally) 
 
 def parse_echo(data: bytes) -> Echo | None:
     """None for anything that is not a whole echo."""
-    if len(data) < _HEADER.size + _REQUEST.size + _ANSWER.size:
+    if len(data) < PROBE_BYTES:
         return None
     _, _, ethertype, magic, version, kind, _, nonce = _HEADER.unpack_from(data)
     if (ethertype, magic, version, kind) != (ETHERTYPE, MAGIC, VERSION, FrameType.ECHO):

@@ -63,7 +63,9 @@ class TorPorts:
         self.socket = self._monitor.socket
         self._numbers = {link.ifindex: number for number, link in enumerate(links)}
         self._carrier = [True] * len(links)
-        self._heartbeat = frames.frame(switch_mac(switch), frames.FrameType.HEARTBEAT)
+        self._heartbeat = frames.frame(  # with room for the host to make a probe of it
+            switch_mac(switch), frames.FrameType.HEARTBEAT, frames.PROBE_BYTES
+        )
         self._routed = [(link.routed_ifname, frames.ETHERTYPE) for link in links]
         self._generator = socket.socket(socket.AF_PACKET, socket.SOCK_RAW)
         self._generator.setblocking(False)

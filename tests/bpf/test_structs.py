@@ -2,6 +2,7 @@
 
 import ctypes
 import json
+import re
 import subprocess
 
 import pytest
@@ -30,7 +31,7 @@ STRUCTURES = [
 
 @pytest.mark.parametrize("structure", STRUCTURES)
 def test_fields_lie_where_the_compiler_put_them(btf, structure):
-    compiled = btf[f"rg_{structure.__name__.lower()}"]
+    compiled = btf["rg" + re.sub("([A-Z])", r"_\1", structure.__name__).lower()]
     assert ctypes.sizeof(structure) == compiled["size"]
     assert {name: getattr(structure, name).offset * 8 for name, _ in structure._fields_} == {
         member["name"]: member["bits_offset"] for member in compiled["members"]

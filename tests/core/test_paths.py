@@ -119,7 +119,7 @@ def test_failover_writes_one_row_however_many_peers_and_tells_them_all():
     world.log.clear()
     actions = cut(world, 0)
     assert [type(each) for each in actions[:2]] == [do.SetRow, do.Announce]
-    world.run(0.01)
+    world.run(0.04)
     told = [each for each in world.log if isinstance(each, do.Announce)]
     assert max(len(each.destinations) for each in told) <= 32
     assert {way for each in told for way in each.destinations} >= {

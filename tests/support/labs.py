@@ -18,7 +18,7 @@ from railguard.switchsim.traffic import Stream, StreamSpec
 
 DOCS = Path(__file__).parents[2] / "docs"
 SCRIPTS = Path(sysconfig.get_path("scripts"))
-QUICK_FAILBACK = {"failback": {"hold": "200ms", "max_hold": "200ms"}}
+QUICK_FAILBACK = {"failback": {"hold": "200ms", "max_hold": "200ms", "per_minute": 600}}
 
 _numbers = itertools.count()
 

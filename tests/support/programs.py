@@ -2,7 +2,6 @@
 
 import ctypes
 import struct
-from ctypes import c_int, c_uint32, c_void_p
 from ipaddress import ip_address
 from typing import NamedTuple
 
@@ -18,20 +17,6 @@ GATEWAY_MACS = [b"\x02gw\x00\x00\x00", b"\x02gw\x00\x00\x01"]
 GSO_SIZE_OFFSET = 176  # in struct __sk_buff
 
 
-class RunOptions(libbpf.Options):
-    _fields_ = [
-        ("data_in", c_void_p),
-        ("data_out", c_void_p),
-        ("data_size_in", c_uint32),
-        ("data_size_out", c_uint32),
-        ("ctx_in", c_void_p),
-        ("ctx_out", c_void_p),
-        ("ctx_size_in", c_uint32),
-        ("ctx_size_out", c_uint32),
-        ("retval", c_int),
-    ]
-
-
 class Result(NamedTuple):
     verdict: int
     frame: bytes
@@ -42,7 +27,7 @@ def run(loaded, program, frame, gso_size=0, ifindex=0):
     context = ctypes.create_string_buffer(192)
     struct.pack_into("I", context, GSO_SIZE_OFFSET, gso_size)
     struct.pack_into("I", context, 40, ifindex)
-    options = RunOptions(
+    options = libbpf.RunOptions(
         data_in=ctypes.addressof(data),
         data_size_in=len(frame),
         data_out=ctypes.addressof(out),
@@ -59,8 +44,8 @@ def run(loaded, program, frame, gso_size=0, ifindex=0):
 class Host(Datapath):
     """A host with two rails and one peer. Frames cross the rail named by `on`."""
 
-    def __init__(self, own="own", peer="peer", on=0, mtu=4200):
-        super().__init__()
+    def __init__(self, own="own", peer="peer", on=0, mtu=4200, shortcut=True):
+        super().__init__(shortcut)
         for rail in (0, 1):
             addresses = [ip_address(names[f"{own}{rail}"]) for names in ADDRESSES.values()]
             self.add_rail(LOOPBACK if rail == on else 99, mtu, OWN_MACS[rail], addresses)

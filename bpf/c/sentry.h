@@ -1,0 +1,349 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Each rail's sentry, which watches it so that the agent can sleep.
+ *
+ * It makes probes out of the switch's heartbeats and out of departing data. A
+ * timer, which cannot send, says when the next is due and notices when arriving
+ * data stops. A sentry gives no verdict: it calls the agent, and if its probes
+ * go unanswered it also starts a detour, which the next echo ends.
+ *
+ * CPUs share a sentry without a lock. A lost update costs a probe or a call.
+ */
+#pragma once
+
+#include <bpf/bpf_core_read.h>
+
+#include "colours.h"
+
+#define DETOUR_MISSES	3
+#define STREAM_TICKS	4		/* with data, before one without it is worth a call */
+#define BUSY_FOR_NS	1000000000	/* training traffic comes in bursts */
+#define CALL_GAP_NS	10000000	/* on average, so that fitful traffic costs little */
+#define CALL_BURST	50
+#define CLOCK_MONOTONIC	1
+#define CONTROL_PRIORITY 7
+#define NO_CARRIER	(1 << 2)	/* __LINK_STATE_NOCARRIER */
+
+enum probe_source { FROM_DATA, FROM_HEARTBEAT };
+
+struct net_device {
+	unsigned long state;
+} __attribute__((preserve_access_index));
+
+struct sk_buff {
+	struct net_device *dev;
+} __attribute__((preserve_access_index));
+
+struct ticker {
+	struct bpf_timer timer;
+};
+
+struct token {
+	__u8 bytes[sizeof(((struct rg_flare *)0)->token)];
+};
+
+struct echo {
+	struct rg_link link;
+	struct rg_probe probe;
+};
+
+/* The kernel stops the timer when the agent's last descriptor of this map closes. */
+ARRAY_MAP(ticker, BPF_MAP_TYPE_ARRAY, 0, struct ticker, 1);
+/* Set while this CPU sends a clone, which comes through rg_transmit before the call returns. */
+ARRAY_MAP(cloning, BPF_MAP_TYPE_PERCPU_ARRAY, 0, __u64, 1);
+
+struct {
+	__uint(type, BPF_MAP_TYPE_HASH);
+	__uint(map_flags, BPF_F_NO_PREALLOC);
+	__type(key, struct token);
+	__type(value, struct rg_call);
+	__uint(max_entries, RG_MAX_PEERS * RG_MAX_RAILS);
+} tokens SEC(".maps");
+
+struct {
+	__uint(type, BPF_MAP_TYPE_RINGBUF);
+	__uint(max_entries, 1 << 18);
+} calls SEC(".maps");
+
+static __always_inline void call_agent(__u32 slot)
+{
+	struct rg_call call = { RG_OWN_RAIL, slot };
+
+	bpf_ringbuf_output(&calls, &call, sizeof(call), 0);
+}
+
+/* ---- Arriving data ---- */
+
+static __always_inline __u32 digest_of_ipv6(const __be32 *word)
+{
+	return ((word[0] * 0x9e3779b1 + word[1]) * 0x9e3779b1 + word[2]) * 0x9e3779b1 + word[3];
+}
+
+/* It writes only what has changed, so that CPUs can share the cache lines. */
+static __always_inline void note_data(struct rg_sentry *sentry, __u32 source)
+{
+	__u32 *talker = &sentry->talkers[(source * 0x9e3779b1) >> 25 & (RG_TALKERS - 1)];
+
+	if (!sentry->heard)
+		sentry->heard = 1;
+	if (*talker != source)
+		*talker = source;
+}
+
+static __always_inline void note_packet(__u32 slot, const struct packet *p)
+{
+	struct rg_sentry *sentry = element(&sentries, slot);
+
+	if (sentry && p->kind != RG_KIND_TEST)
+		note_data(sentry, p->family == RG_IPV6 ? digest_of_ipv6(p->source.word) :
+							 p->source.word[3]);
+}
+
+/* ---- The timer ---- */
+
+static __always_inline bool may_call(struct rg_sentry *sentry, __u64 now)
+{
+	__u64 used = sentry->calls_until_ns > now ? sentry->calls_until_ns : now;
+
+	if (used - now >= CALL_BURST * CALL_GAP_NS)
+		return false;
+	sentry->calls_until_ns = used + CALL_GAP_NS;
+	return true;
+}
+
+__noinline int rg_watch_rail(__u32 slot, __u64 now)
+{
+	struct rg_sentry *sentry = element(&sentries, slot);
+	struct rg_clock *times = element(&clock, 0);
+	__s64 silence;
+
+	if (!sentry || !times || !sentry->posted)
+		return 0;
+	silence = now - sentry->echoed_ns;
+	if (silence >= (__s64)times->probe_after_ns && !sentry->wants_probe)
+		sentry->wants_probe = 1;
+	if (sentry->counting && silence >= (__s64)times->quiet_ns) {
+		sentry->counting = 0;
+		call_agent(slot);
+	}
+	if (sentry->heard) {
+		sentry->heard = 0;
+		sentry->streak += sentry->streak < STREAM_TICKS;
+		times->busy_until_ns = now + BUSY_FOR_NS;
+	} else if (sentry->streak) {
+		/* Either the senders have finished or rx is dead. Only a probe can tell. */
+		if (sentry->streak == STREAM_TICKS && sentry->may_detour &&
+		    sentry->echoed_ns < times->ticked_ns && may_call(sentry, now))
+			call_agent(slot);
+		sentry->streak = 0;
+	}
+	return 0;
+}
+
+static int tick(void *map __attribute__((unused)), __u32 *key __attribute__((unused)),
+		struct ticker *own)
+{
+	struct rg_clock *times = element(&clock, 0);
+	struct rg_host *self = element(&host, 0);
+	__u64 now = bpf_ktime_get_ns();
+
+	if (!times || !self)
+		return 0;
+	for (__u32 slot = 0; slot < RG_MAX_RAILS && slot < self->rail_count; slot++)
+		rg_watch_rail(slot, now);
+	times->ticked_ns = now;
+	times->ticks++;
+	bpf_timer_start(&own->timer,
+			now < times->busy_until_ns ? times->tick_ns : times->idle_tick_ns, 0);
+	return 0;
+}
+
+static __always_inline int start_timer(void)
+{
+	struct ticker *own = element(&ticker, 0);
+
+	if (!own)
+		return -1;
+	return bpf_timer_init(&own->timer, &ticker, CLOCK_MONOTONIC) ?:
+	       bpf_timer_set_callback(&own->timer, tick) ?: bpf_timer_start(&own->timer, 0, 0);
+}
+
+/* ---- Probes ---- */
+
+/* `sentry` in the frame says where its nonce is kept, from 1 up. */
+static __always_inline void ask(struct rg_link *link, struct rg_sentry *sentry,
+				const struct rg_rail *rail, enum probe_source source, __u32 number)
+{
+	__u32 place = number & (RG_OPEN_PROBES - 1);
+
+	link->nonce[1] = sentry->nonces[source][place] = bpf_get_prandom_u32() ?: 1;
+	link->sentry = 1 + source * RG_OPEN_PROBES + place;
+	link->mark = sentry->counting ? rail->mark : 0;
+}
+
+static __always_inline void ask_with_heartbeat(struct rg_link *link, __u32 slot,
+					       const struct rg_rail *rail)
+{
+	struct rg_sentry *sentry = element(&sentries, slot);
+
+	if (sentry && sentry->posted)
+		ask(link, sentry, rail, FROM_HEARTBEAT, sentry->answered++);
+}
+
+static __always_inline bool is_clone(void)
+{
+	__u64 *flag = element(&cloning, 0);
+
+	return flag && *flag;
+}
+
+/*
+ * Rewrites the clone. It may still have a checksum to be filled in, but that
+ * lands past the link header, in bytes that the switch does not read.
+ */
+__noinline int rg_make_probe(struct __sk_buff *skb, __u32 slot)
+{
+	struct rg_sentry *sentry = element(&sentries, slot);
+	struct rg_host *self = element(&host, 0);
+	struct ethhdr eth = { .h_proto = bpf_htons(RG_ETH_P_LINK) };
+	struct echo body = {
+		.link = { bpf_htons(RG_LINK_MAGIC), RG_WIRE_VERSION, RG_PROBE, 0, 0, {}, {} },
+	};
+
+	if (!sentry || !self)
+		return TC_ACT_SHOT;
+	__builtin_memset(eth.h_dest, 0xff, ETH_ALEN);
+	__builtin_memcpy(eth.h_source, rail_at(self, slot)->mac, ETH_ALEN);
+	ask(&body.link, sentry, rail_at(self, slot), FROM_DATA, sentry->probes++);
+	if (bpf_skb_change_tail(skb, sizeof(eth) + sizeof(body), 0) ||
+	    bpf_skb_store_bytes(skb, 0, &eth, sizeof(eth), 0) ||
+	    bpf_skb_store_bytes(skb, sizeof(eth), &body, sizeof(body), 0))
+		return finish(TC_ACT_SHOT, RG_REASON_REWRITE_FAILED);
+	skb->priority = CONTROL_PRIORITY;
+	return finish(TC_ACT_UNSPEC, RG_REASON_PROBE);
+}
+
+static __always_inline bool has_lost_carrier(struct __sk_buff *skb)
+{
+	return features.carrier && BPF_CORE_READ((struct sk_buff *)skb, dev, state) & NO_CARRIER;
+}
+
+/* One rail at a time: when several fall silent together, the cause may well be this host. */
+static __always_inline void start_detour(struct rg_host *self, struct rg_sentry *sentry, __u32 slot)
+{
+	if (sentry->may_detour && !__sync_val_compare_and_swap(&self->detour, 0, 1 << slot)) {
+		sentry->may_detour = 0;
+		sentry->detours++;
+	}
+}
+
+__noinline int rg_probe_rail(struct __sk_buff *skb, __u32 slot)
+{
+	struct rg_sentry *sentry = element(&sentries, slot);
+	struct rg_clock *times = element(&clock, 0);
+	struct rg_host *self = element(&host, 0);
+	__u64 *flag = element(&cloning, 0);
+	__u64 due, now = bpf_ktime_get_ns();
+	__u32 ifindex;
+
+	if (!sentry || !times || !self || !flag)
+		return 0;
+	due = sentry->due_ns;
+	/* Whichever CPU moves the deadline sends the probe, however long that takes. */
+	if (now < due || __sync_val_compare_and_swap(&sentry->due_ns, due, now + times->quiet_ns) != due)
+		return 0;
+	times->busy_until_ns = now + BUSY_FOR_NS;
+	ifindex = rail_at(self, slot)->ifindex;
+	if (sentry->misses >= DETOUR_MISSES || (ifindex == skb->ifindex && has_lost_carrier(skb))) {
+		sentry->misses = sentry->wants_probe = 0;
+		start_detour(self, sentry, slot);
+		call_agent(slot);
+		return 0;
+	}
+	sentry->misses++;	/* until its echo comes */
+	*flag = 1;
+	if (bpf_clone_redirect(skb, ifindex, 0))	/* a full queue says nothing of the link */
+		sentry->misses = sentry->wants_probe = 0;
+	*flag = 0;
+	sentry->due_ns = bpf_ktime_get_ns() + sentry->retry_ns;
+	return 0;
+}
+
+static __always_inline void probe_if_due(struct __sk_buff *skb, __u32 slot)
+{
+	struct rg_sentry *sentry = element(&sentries, slot);
+
+	if (sentry && sentry->wants_probe && sentry->posted && !skb->vlan_present)
+		rg_probe_rail(skb, slot);
+}
+
+/* ---- Echoes and flares ---- */
+
+__noinline int rg_take_echo(__u32 slot, const struct echo *echo)
+{
+	struct rg_sentry *sentry = element(&sentries, slot);
+	struct rg_host *self = element(&host, 0);
+	__u32 place, *nonce;
+
+	if (!sentry || !self || !echo)
+		return RG_REASON_ECHO_REFUSED;
+	place = echo->link.sentry - 1;
+	nonce = &sentry->nonces[place / RG_OPEN_PROBES & 1][place & (RG_OPEN_PROBES - 1)];
+	if (!*nonce || *nonce != echo->link.nonce[1])
+		return RG_REASON_ECHO_REFUSED;
+	*nonce = 0;
+	sentry->misses = sentry->wants_probe = 0;
+	sentry->due_ns = 0;
+	sentry->echoed_ns = bpf_ktime_get_ns();
+	if (self->detour == 1u << slot && __sync_val_compare_and_swap(&self->detour, 1 << slot, 0))
+		call_agent(slot);
+	if (sentry->counting &&
+	    !turn_colours(sentry, rail_at(self, slot), slot, echo->link.mark, &echo->probe)) {
+		sentry->counting = 0;
+		call_agent(slot);
+	}
+	return RG_REASON_ECHO;
+}
+
+/* A token works once. It counts only if the agent is told, since the agent ends the detour. */
+__noinline int rg_take_flare(const struct token *token)
+{
+	struct rg_peer_rows *rows = element(&peer_rows, 0);
+	struct rg_host *self = element(&host, 0);
+	struct rg_call *known, *call, from;
+
+	if (!rows || !self || !token || !(known = bpf_map_lookup_elem(&tokens, token)))
+		return RG_REASON_FLARE_REFUSED;
+	from = *known;
+	if (bpf_map_delete_elem(&tokens, token) ||
+	    !(call = bpf_ringbuf_reserve(&calls, sizeof(*call), 0)))
+		return RG_REASON_FLARE_REFUSED;
+	rows->flared[from.peer & (RG_MAX_PEERS - 1)] |= 1 << (from.rail & (RG_MAX_RAILS - 1));
+	self->flared = 1;
+	*call = from;
+	bpf_ringbuf_submit(call, 0);
+	return RG_REASON_FLARE;
+}
+
+/* Takes a packet that is `for_sentry`. The caller drops it. */
+static __always_inline enum rg_reason tell_sentry(void *data, void *end, const struct packet *p,
+						  __u32 slot)
+{
+	struct rg_flare *flare = data + (p->payload_offset & 0xff);
+	struct echo *frame = data + (p->l3_offset & 0xff);
+	union {
+		struct token token;
+		struct echo echo;
+	} copy;
+
+	if (p->kind == RG_KIND_LINK) {
+		if ((void *)(frame + 1) > end)
+			return RG_REASON_ECHO_REFUSED;
+		copy.echo = *frame;
+		return rg_take_echo(slot, &copy.echo);
+	}
+	if ((void *)(flare + 1) > end)
+		return RG_REASON_FLARE_REFUSED;
+	__builtin_memcpy(&copy.token, flare->token, sizeof(copy.token));
+	return rg_take_flare(&copy.token);
+}
