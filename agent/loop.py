@@ -71,9 +71,8 @@ class Loop:
         slots = range(len(core.rails))
         watched = [*self._readers, stop_fd]
         settings = core.settings
-        idle_tick_ns = max(settings.tick_ns, settings.heartbeat_ns)
         self._sentries.set_times(
-            settings.tick_ns, idle_tick_ns, settings.busy_probe_ns, settings.quiet_ns
+            settings.tick_ns, settings.busy_probe_ns, settings.heartbeat_ns, settings.quiet_ns
         )
         self._sentries.start()
         while True:

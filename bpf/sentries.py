@@ -28,9 +28,10 @@ class Sentries:
         self._tokens: dict[int, Sequence[bytes]] = {}
         self._detoured_peers: set[int] = set()
 
-    def set_times(self, tick_ns: int, idle_tick_ns: int, probe_ns: int, quiet_ns: int) -> None:
+    def set_times(self, tick_ns: int, probe_ns: int, heartbeat_ns: int, quiet_ns: int) -> None:
         clock = self.clock
-        clock.tick_ns, clock.idle_tick_ns, clock.quiet_ns = tick_ns, idle_tick_ns, quiet_ns
+        clock.tick_ns, clock.idle_tick_ns = tick_ns, max(tick_ns, heartbeat_ns)
+        clock.late_ns, clock.quiet_ns = heartbeat_ns * 11 // 8, quiet_ns
         clock.probe_after_ns = max(probe_ns - tick_ns, 0)  # since it waits for the next tick
 
     def start(self) -> None:
@@ -41,7 +42,7 @@ class Sentries:
         sentry = self.rails[slot]
         sentry.retry_ns, sentry.may_detour, sentry.posted = retry_ns, may_detour, posted
         if not posted:
-            sentry.wants_probe = sentry.misses = sentry.streak = sentry.counting = 0
+            sentry.wants_probe = sentry.misses = sentry.density = sentry.counting = 0
 
     def hand_over(
         self,

@@ -16,7 +16,7 @@
 #include "colours.h"
 
 #define DETOUR_MISSES	3
-#define STREAM_TICKS	4		/* with data, before one without it is worth a call */
+#define STREAM_DENSITY	4		/* below it, data is too sparse for a gap to mean anything */
 #define BUSY_FOR_NS	1000000000	/* training traffic comes in bursts */
 #define CALL_GAP_NS	10000000	/* on average, so that fitful traffic costs little */
 #define CALL_BURST	50
@@ -115,7 +115,9 @@ __noinline int rg_watch_rail(__u32 slot, __u64 now)
 {
 	struct rg_sentry *sentry = element(&sentries, slot);
 	struct rg_clock *times = element(&clock, 0);
+	bool stopped, late;
 	__s64 silence;
+	__u64 late_at;
 
 	if (!sentry || !times || !sentry->posted)
 		return 0;
@@ -128,15 +130,19 @@ __noinline int rg_watch_rail(__u32 slot, __u64 now)
 	}
 	if (sentry->heard) {
 		sentry->heard = 0;
-		sentry->streak += sentry->streak < STREAM_TICKS;
+		sentry->was_heard = 1;
+		sentry->density += sentry->density < 2 * STREAM_DENSITY;
 		times->busy_until_ns = now + BUSY_FOR_NS;
-	} else if (sentry->streak) {
-		/* Either the senders have finished or rx is dead. Only a probe can tell. */
-		if (sentry->streak == STREAM_TICKS && sentry->may_detour &&
-		    sentry->echoed_ns < times->ticked_ns && may_call(sentry, now))
-			call_agent(slot);
-		sentry->streak = 0;
+		return 0;
 	}
+	/* Either the senders have paused or rx is dead. Only a probe can tell, and we cannot send. */
+	stopped = sentry->was_heard && sentry->density >= STREAM_DENSITY;
+	late_at = sentry->echoed_ns + times->late_ns;
+	late = times->ticked_ns < late_at && late_at <= now && now < times->busy_until_ns;
+	if ((stopped || late) && sentry->may_detour && may_call(sentry, now))
+		call_agent(slot);
+	sentry->was_heard = 0;
+	sentry->density -= sentry->density < 2 ? sentry->density : 2;
 	return 0;
 }
 

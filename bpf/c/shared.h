@@ -133,6 +133,7 @@ struct rg_clock {
 	__u64 tick_ns;		/* while any rail carries traffic */
 	__u64 idle_tick_ns;
 	__u64 probe_after_ns;	/* since the last echo */
+	__u64 late_ns;		/* with no echo and no data, before the agent probes */
 	__u64 quiet_ns;		/* with no echo, before the agent takes over */
 	__u64 busy_until_ns;
 	__u64 ticked_ns;
@@ -146,8 +147,8 @@ struct rg_sentry {
 	__u8 posted;		/* the switch answers, so probe it */
 	__u8 counting;		/* the sentry turns the colours, not the agent */
 	__u8 may_detour;	/* good for one */
-	__u8 reserved;
-	__u8 streak;		/* ticks in a row that had heard data */
+	__u8 was_heard;		/* in the tick before */
+	__u8 density;		/* rises in a tick with data, and falls faster in one without */
 	__u8 misses;
 	__u32 detours;
 	__u32 probes;		/* made from data; also picks a place among the nonces */
