@@ -126,7 +126,9 @@ def main(rounds: int, repeat: int) -> None:
         cases.append(("the general path, on RoCEv2", general, packets()[0]))
         medians: dict[str, list[float]] = {}
         for name, datapath, packet in cases:
-            samples = [measure(harness, datapath, each, packet, rounds, repeat) for each in PROGRAMS]
+            samples = [
+                measure(harness, datapath, each, packet, rounds, repeat) for each in PROGRAMS
+            ]
             run.raw[name] = dict(zip((each.name for each in PROGRAMS), samples, strict=True))
             medians[name] = list(map(statistics.median, samples))
         run.table(
@@ -136,9 +138,10 @@ def main(rounds: int, repeat: int) -> None:
             note=f"More than an empty program; medians of {rounds} rounds of {repeat:,} packets.",
         )
         for column, program in enumerate(PROGRAMS[:2]):
-            worst = max(medians[packet.name][column] for packet in packets())
-            text = f"{program.role}: at most {TARGET_NS} ns over an empty program"
-            run.target(text, f"{worst:g} ns", worst <= TARGET_NS)
+            for kind in ("RoCEv2", "TCP"):
+                worst = max(row[column] for name, row in medians.items() if name.startswith(kind))
+                text = f"{program.role}, {kind}: at most {TARGET_NS} ns over an empty program"
+                run.target(text, f"{worst:g} ns", worst <= TARGET_NS)
 
 
 if __name__ == "__main__":

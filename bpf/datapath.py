@@ -5,11 +5,11 @@ nothing is pinned, and an upgrade need not care how the last release laid out it
 """
 
 import ctypes
-import os
 from collections.abc import Iterable
 from ipaddress import IPv4Address, IPv6Address
+from itertools import product
 
-from railguard.bpf import hooks, structs
+from railguard.bpf import hooks, libbpf, structs
 from railguard.bpf.hooks import TcSide
 from railguard.bpf.loader import BpfObject
 from railguard.bpf.pathmap import PathMap, packed
@@ -19,34 +19,33 @@ from railguard.bpf.wire.link import Counts, family_of
 from railguard.common.errors import UnsupportedHostError
 
 _XDP_PROGRAM = "rg_receive"
-_WORDS = ctypes.sizeof(structs.Counts) // 8
-_HEARTBEATS = structs.Counts.heartbeats.offset // 8
 
 
 class Datapath:
     """Rails are named by slot: their place in the config."""
 
     def __init__(self, shortcut: bool = True) -> None:
-        shards = min(structs.SHARDS, os.sysconf("SC_NPROCESSORS_CONF"))
+        cpus = libbpf.check(libbpf.library().libbpf_num_possible_cpus())
         self.reads_carrier = True
         try:
-            self.object = BpfObject("host", constants=structs.Features(shortcut, True, shards))
+            self.object = BpfObject("host", {"cpus": cpus}, structs.Features(shortcut, True, cpus))
         except UnsupportedHostError:  # a kernel in lockdown lets no program read its memory
             self.reads_carrier = False
-            self.object = BpfObject("host", constants=structs.Features(shortcut, False, shards))
-        self._host = self.object.map("host").view(structs.Host)[0]
+            self.object = BpfObject("host", {"cpus": cpus}, structs.Features(shortcut, False, cpus))
+        self._host = self.object.map(".data.host").view(structs.Host)[0]
         self._rails = list(self._host.rails)
         self.paths = PathMap(self.object, self._host)
         self.sentries = Sentries(self.object, self._host)
-        words = memoryview(self.object.map("counts").view(ctypes.c_uint64)).cast("B").cast("Q")
-        # For each rail and counter, a strided view that holds it in every shard in use.
+        self._words = memoryview(self.object.map("cpus").view(ctypes.c_uint64)).cast("B").cast("Q")
         self._columns = [
-            [
-                words[first + word : first + shards * _WORDS : _WORDS]
-                for word in range(_HEARTBEATS + 1)
-            ]
-            for first in range(0, len(words), structs.SHARDS * _WORDS)
+            self._counters(slot * ctypes.sizeof(structs.Counts), 2 * structs.COLOURS + 1)
+            for slot in range(structs.MAX_RAILS)
         ]
+
+    def _counters(self, offset: int, count: int) -> list[memoryview]:
+        """For each counter from this offset in a CPU's record, a view of it in every CPU's."""
+        stride = ctypes.sizeof(structs.Cpu) // 8
+        return [self._words[offset // 8 + word :: stride] for word in range(count)]
 
     def close(self) -> None:
         self.sentries.ring.close()
@@ -101,26 +100,21 @@ class Datapath:
         return Counts((sums[: structs.COLOURS], sums[structs.COLOURS : -1]), sums[-1])
 
     def signals(self, slot: int) -> dict[tuple[int, Signal], int]:
-        cpus = self.object.map("signals").per_cpu(slot, structs.Signals)
-        return {
-            (direction, signal): sum(cpu.packets[direction][signal] for cpu in cpus)
-            for direction in (TX, RX)
-            for signal in Signal
-        }
+        offset = slot * ctypes.sizeof(structs.Counts) + structs.Counts.signals.offset
+        totals = map(sum, self._counters(offset, 2 * len(Signal)))
+        return dict(zip(product((TX, RX), Signal), totals, strict=True))
 
     def opcodes(self, direction: int) -> dict[int, int]:
         """RoCEv2 packets by BTH opcode, for those that were seen."""
-        return self._totals("opcodes", direction * 256, 256)
+        return self._totals(structs.Cpu.opcodes.offset + direction * 256 * 8, 256)
 
     def reasons(self) -> dict[Reason, int]:
-        return {
-            Reason(key): count for key, count in self._totals("reasons", 0, len(Reason)).items()
-        }
+        totals = self._totals(structs.Cpu.reasons.offset, len(Reason))
+        return {Reason(key): count for key, count in totals.items()}
 
-    def _totals(self, name: str, first: int, count: int) -> dict[int, int]:
-        table = self.object.map(name)
-        totals = {key: sum(table.per_cpu(first + key, ctypes.c_uint64)) for key in range(count)}  # type: ignore[arg-type]
-        return {key: total for key, total in totals.items() if total}
+    def _totals(self, offset: int, count: int) -> dict[int, int]:
+        totals = map(sum, self._counters(offset, count))
+        return {key: total for key, total in enumerate(totals) if total}
 
 
 def is_attached(ifindex: int) -> bool:

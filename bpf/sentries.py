@@ -15,8 +15,8 @@ def _words(array: "ctypes.Array[ctypes.c_uint32]") -> memoryview:
 
 class Sentries:
     def __init__(self, loaded: BpfObject, host: structs.Host) -> None:
-        self.clock = loaded.map("clock").view(structs.Clock)[0]
-        self.rails = list(loaded.map("sentries").view(structs.Sentry))
+        self.clock = loaded.map(".data.clock").view(structs.Clock)[0]
+        self.rails = list(loaded.map(".data.sentries").view(structs.Sentry))
         self.ring = Ring(loaded.map("calls"))
         self._loaded = loaded
         self._host = host

@@ -8,7 +8,6 @@ MAX_RAILS = 16
 MAX_PEERS = 16384
 COLOURS = 4
 BUCKETS = 64
-SHARDS = 16
 TALKERS = 128
 OPEN_PROBES = 8
 SLOT_HINTS = 256
@@ -76,7 +75,7 @@ class PortFlag(IntFlag):
 
 
 class Features(ctypes.Structure):
-    _fields_ = [("shortcut", c_uint8), ("carrier", c_uint8), ("shards", c_uint8)]
+    _fields_ = [("shortcut", c_uint8), ("carrier", c_uint8), ("cpus", c_uint16)]
 
 
 class Rail(ctypes.Structure):
@@ -159,6 +158,17 @@ class Counts(ctypes.Structure):
         ("packets", c_uint64 * COLOURS * 2),
         ("heartbeats", c_uint64),
         ("reserved", c_uint64 * 7),
+        ("signals", c_uint64 * len(Signal) * 2),
+    ]
+
+
+class Cpu(ctypes.Structure):
+    _fields_ = [
+        ("rails", Counts * MAX_RAILS),
+        ("opcodes", c_uint64 * 256 * 2),
+        ("reasons", c_uint64 * len(Reason)),
+        ("cloning", c_uint64),
+        ("reserved", c_uint64 * 2),
     ]
 
 
@@ -173,10 +183,6 @@ class Paths(ctypes.Structure):
         ("choices", c_uint32),
         ("bucket", c_uint8 * (2 * BUCKETS)),
     ]
-
-
-class Signals(ctypes.Structure):
-    _fields_ = [("packets", c_uint64 * len(Signal) * 2)]
 
 
 class Port(ctypes.Structure):

@@ -16,12 +16,15 @@
 /* Global, so that the verifier walks the loop once. */
 __noinline __u32 rg_own_count(__u32 slot, __u32 direction, __u32 colour)
 {
-	struct rg_counts *shard;
+	struct rg_cpu *cpu;
 	__u32 total = 0;
 
-	for (__u32 cpu = 0; cpu < RG_SHARDS && cpu < features.shards; cpu++)
-		if ((shard = element(&counts, slot * RG_SHARDS + cpu)))
-			total += shard->packets[direction & 1][colour & (RG_COLOURS - 1)];
+	for (__u32 number = 0; number < features.cpus; number++) {
+		cpu = element(&cpus, number);
+		if (!cpu)
+			break;
+		total += cpu->rails[slot & (RG_MAX_RAILS - 1)].packets[direction & 1][colour_of(colour)];
+	}
 	return total;
 }
 

@@ -16,14 +16,13 @@ char LICENSE[] SEC("license") = "Dual MIT/GPL";
 
 __noinline int rg_transmit_any(struct __sk_buff *skb)
 {
-	struct rg_host *self = element(&host, 0);
 	int slot = rg_rail_of_interface(skb->ifindex);
 	struct packet p = {};
 	__u32 segments;
 	int verdict;
 	__u8 mark;
 
-	if (!self || slot < 0)
+	if (slot < 0)
 		return finish(TC_ACT_UNSPEC, RG_REASON_UNKNOWN_INTERFACE);
 	if (is_clone())
 		return rg_make_probe(skb, slot);
@@ -38,14 +37,14 @@ __noinline int rg_transmit_any(struct __sk_buff *skb)
 	segments = wire_segments(skb, &p);
 	rg_count_signals(slot, RG_TX, &p, skb->len, segments);
 	if (p.kind != RG_KIND_TEST) {
-		if (!(self->detour >> slot & 1))
+		if (!(host.detour >> slot & 1))
 			probe_if_due(skb, slot);
-		verdict = may_steer(self) ? steer(skb, &p, self) : DIRECT;
+		verdict = may_steer() ? steer(skb, &p) : DIRECT;
 		if (verdict != DIRECT)
 			return verdict;
 	}
 
-	mark = rail_at(self, slot)->mark;
+	mark = rail_at(slot)->mark;
 	if (!mark)
 		return finish(TC_ACT_UNSPEC, RG_REASON_UNMARKED);
 	if (write_mark_skb(skb, &p, mark))
@@ -70,11 +69,11 @@ static __always_inline bool answer_heartbeat(void *data, void *end, const struct
 					     __u32 slot, const struct rg_rail *rail)
 {
 	struct rg_link *link = data + (p->l3_offset & 0xff);
-	struct rg_counts *shard = counts_of(slot);
+	struct rg_counts *counts = counts_of(slot);
 
-	if (!shard || data + ETH_HLEN > end || (void *)(link + 1) > end)
+	if (!counts || data + ETH_HLEN > end || (void *)(link + 1) > end)
 		return false;
-	__sync_fetch_and_add(&shard->heartbeats, 1);
+	counts->heartbeats += 1;
 	link->type = RG_HEARTBEAT_ECHO;
 	link->sentry = 0;
 	if ((void *)(link + 1) + sizeof(struct rg_probe) <= end)
@@ -85,17 +84,16 @@ static __always_inline bool answer_heartbeat(void *data, void *end, const struct
 
 __noinline int rg_receive_any(struct xdp_md *xdp)
 {
-	struct rg_host *self = element(&host, 0);
 	int slot = rg_rail_of_interface(xdp->ingress_ifindex);
 	struct packet p = {};
 
-	if (!self || slot < 0)
+	if (slot < 0)
 		return finish(XDP_PASS, RG_REASON_UNKNOWN_INTERFACE);
 	rg_parse_xdp(xdp, &p);
 	if (p.kind == RG_KIND_MALFORMED)
 		return finish(XDP_PASS, RG_REASON_MALFORMED);
 	if (is_heartbeat(&p) && answer_heartbeat((void *)(long)xdp->data, (void *)(long)xdp->data_end,
-						 &p, slot, rail_at(self, slot)))
+						 &p, slot, rail_at(slot)))
 		return finish(XDP_TX, RG_REASON_HEARTBEAT);
 	if (p.for_sentry)
 		return finish(XDP_DROP, tell_sentry((void *)(long)xdp->data,
@@ -153,23 +151,22 @@ static __always_inline int receive_skb(struct __sk_buff *skb, const struct packe
 
 __noinline int rg_deliver_any(struct __sk_buff *skb)
 {
-	struct rg_host *self = element(&host, 0);
 	int slot = rg_rail_of_interface(skb->ifindex);
 	int verdict = TC_ACT_UNSPEC;
 	struct packet p = {};
 
-	if (!self || slot < 0)
+	if (slot < 0)
 		return finish(TC_ACT_UNSPEC, RG_REASON_UNKNOWN_INTERFACE);
 	parse_skb(skb, &p);
 	/* The parser has read only the first headers of these, and the rest may lie in a page. */
 	if (p.kind == RG_KIND_LINK && skb->len <= MAX_HEADERS)
 		bpf_skb_pull_data(skb, skb->len);
 	/* A driver lets a few frames past XDP while it stops or starts. */
-	if (rail_at(self, slot)->receive_in_tc || is_heartbeat(&p) || p.for_sentry ||
+	if (rail_at(slot)->receive_in_tc || is_heartbeat(&p) || p.for_sentry ||
 	    (carries_mark(&p) && mark_of(&p) & RG_MARKED))
-		verdict = receive_skb(skb, &p, slot, rail_at(self, slot));
+		verdict = receive_skb(skb, &p, slot, rail_at(slot));
 	/* Either receive function has already counted the reason for a packet that just passes. */
-	return p.kind == RG_KIND_STEERED ? unwrap(skb, &p, slot, self) : verdict;
+	return p.kind == RG_KIND_STEERED ? unwrap(skb, &p, slot) : verdict;
 }
 
 SEC("tc")

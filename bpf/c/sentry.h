@@ -49,8 +49,6 @@ struct echo {
 
 /* The kernel stops the timer when the agent's last descriptor of this map closes. */
 ARRAY_MAP(ticker, BPF_MAP_TYPE_ARRAY, 0, struct ticker, 1);
-/* Set while this CPU sends a clone, which comes through rg_transmit before the call returns. */
-ARRAY_MAP(cloning, BPF_MAP_TYPE_PERCPU_ARRAY, 0, __u64, 1);
 
 struct {
 	__uint(type, BPF_MAP_TYPE_HASH);
@@ -92,9 +90,9 @@ static __always_inline void note_data(struct rg_sentry *sentry, __u32 source)
 
 static __always_inline void note_packet(__u32 slot, const struct packet *p)
 {
-	struct rg_sentry *sentry = element(&sentries, slot);
+	struct rg_sentry *sentry = sentry_at(slot);
 
-	if (sentry && p->kind != RG_KIND_TEST)
+	if (p->kind != RG_KIND_TEST)
 		note_data(sentry, p->family == RG_IPV6 ? digest_of_ipv6(p->source.word) :
 							 p->source.word[3]);
 }
@@ -113,18 +111,17 @@ static __always_inline bool may_call(struct rg_sentry *sentry, __u64 now)
 
 __noinline int rg_watch_rail(__u32 slot, __u64 now)
 {
-	struct rg_sentry *sentry = element(&sentries, slot);
-	struct rg_clock *times = element(&clock, 0);
+	struct rg_sentry *sentry = sentry_at(slot);
 	bool stopped, late;
 	__s64 silence;
 	__u64 late_at;
 
-	if (!sentry || !times || !sentry->posted)
+	if (!sentry->posted)
 		return 0;
 	silence = now - sentry->echoed_ns;
-	if (silence >= (__s64)times->probe_after_ns && !sentry->wants_probe)
+	if (silence >= (__s64)clock.probe_after_ns && !sentry->wants_probe)
 		sentry->wants_probe = 1;
-	if (sentry->counting && silence >= (__s64)times->quiet_ns) {
+	if (sentry->counting && silence >= (__s64)clock.quiet_ns) {
 		sentry->counting = 0;
 		call_agent(slot);
 	}
@@ -132,13 +129,13 @@ __noinline int rg_watch_rail(__u32 slot, __u64 now)
 		sentry->heard = 0;
 		sentry->was_heard = 1;
 		sentry->density += sentry->density < 2 * STREAM_DENSITY;
-		times->busy_until_ns = now + BUSY_FOR_NS;
+		clock.busy_until_ns = now + BUSY_FOR_NS;
 		return 0;
 	}
 	/* Either the senders have paused or rx is dead. Only a probe can tell, and we cannot send. */
 	stopped = sentry->was_heard && sentry->density >= STREAM_DENSITY;
-	late_at = sentry->echoed_ns + times->late_ns;
-	late = times->ticked_ns < late_at && late_at <= now && now < times->busy_until_ns;
+	late_at = sentry->echoed_ns + clock.late_ns;
+	late = clock.ticked_ns < late_at && late_at <= now && now < clock.busy_until_ns;
 	if ((stopped || late) && sentry->may_detour && may_call(sentry, now))
 		call_agent(slot);
 	sentry->was_heard = 0;
@@ -149,18 +146,14 @@ __noinline int rg_watch_rail(__u32 slot, __u64 now)
 static int tick(void *map __attribute__((unused)), __u32 *key __attribute__((unused)),
 		struct ticker *own)
 {
-	struct rg_clock *times = element(&clock, 0);
-	struct rg_host *self = element(&host, 0);
 	__u64 now = bpf_ktime_get_ns();
 
-	if (!times || !self)
-		return 0;
-	for (__u32 slot = 0; slot < RG_MAX_RAILS && slot < self->rail_count; slot++)
+	for (__u32 slot = 0; slot < RG_MAX_RAILS && slot < host.rail_count; slot++)
 		rg_watch_rail(slot, now);
-	times->ticked_ns = now;
-	times->ticks++;
+	clock.ticked_ns = now;
+	clock.ticks++;
 	bpf_timer_start(&own->timer,
-			now < times->busy_until_ns ? times->tick_ns : times->idle_tick_ns, 0);
+			now < clock.busy_until_ns ? clock.tick_ns : clock.idle_tick_ns, 0);
 	return 0;
 }
 
@@ -190,17 +183,17 @@ static __always_inline void ask(struct rg_link *link, struct rg_sentry *sentry,
 static __always_inline void ask_with_heartbeat(struct rg_link *link, __u32 slot,
 					       const struct rg_rail *rail)
 {
-	struct rg_sentry *sentry = element(&sentries, slot);
+	struct rg_sentry *sentry = sentry_at(slot);
 
-	if (sentry && sentry->posted)
+	if (sentry->posted)
 		ask(link, sentry, rail, FROM_HEARTBEAT, sentry->answered++);
 }
 
 static __always_inline bool is_clone(void)
 {
-	__u64 *flag = element(&cloning, 0);
+	struct rg_cpu *cpu = this_cpu();
 
-	return flag && *flag;
+	return cpu && cpu->cloning;
 }
 
 /*
@@ -209,18 +202,15 @@ static __always_inline bool is_clone(void)
  */
 __noinline int rg_make_probe(struct __sk_buff *skb, __u32 slot)
 {
-	struct rg_sentry *sentry = element(&sentries, slot);
-	struct rg_host *self = element(&host, 0);
+	struct rg_sentry *sentry = sentry_at(slot);
 	struct ethhdr eth = { .h_proto = bpf_htons(RG_ETH_P_LINK) };
 	struct echo body = {
 		.link = { bpf_htons(RG_LINK_MAGIC), RG_WIRE_VERSION, RG_PROBE, 0, 0, {}, {} },
 	};
 
-	if (!sentry || !self)
-		return TC_ACT_SHOT;
 	__builtin_memset(eth.h_dest, 0xff, ETH_ALEN);
-	__builtin_memcpy(eth.h_source, rail_at(self, slot)->mac, ETH_ALEN);
-	ask(&body.link, sentry, rail_at(self, slot), FROM_DATA, sentry->probes++);
+	__builtin_memcpy(eth.h_source, rail_at(slot)->mac, ETH_ALEN);
+	ask(&body.link, sentry, rail_at(slot), FROM_DATA, sentry->probes++);
 	if (bpf_skb_change_tail(skb, sizeof(eth) + sizeof(body), 0) ||
 	    bpf_skb_store_bytes(skb, 0, &eth, sizeof(eth), 0) ||
 	    bpf_skb_store_bytes(skb, sizeof(eth), &body, sizeof(body), 0))
@@ -235,9 +225,9 @@ static __always_inline bool has_lost_carrier(struct __sk_buff *skb)
 }
 
 /* One rail at a time: when several fall silent together, the cause may well be this host. */
-static __always_inline void start_detour(struct rg_host *self, struct rg_sentry *sentry, __u32 slot)
+static __always_inline void start_detour(struct rg_sentry *sentry, __u32 slot)
 {
-	if (sentry->may_detour && !__sync_val_compare_and_swap(&self->detour, 0, 1 << slot)) {
+	if (sentry->may_detour && !__sync_val_compare_and_swap(&host.detour, 0, 1 << slot)) {
 		sentry->may_detour = 0;
 		sentry->detours++;
 	}
@@ -245,41 +235,39 @@ static __always_inline void start_detour(struct rg_host *self, struct rg_sentry 
 
 __noinline int rg_probe_rail(struct __sk_buff *skb, __u32 slot)
 {
-	struct rg_sentry *sentry = element(&sentries, slot);
-	struct rg_clock *times = element(&clock, 0);
-	struct rg_host *self = element(&host, 0);
-	__u64 *flag = element(&cloning, 0);
+	struct rg_sentry *sentry = sentry_at(slot);
+	struct rg_cpu *cpu = this_cpu();
 	__u64 due, now = bpf_ktime_get_ns();
 	__u32 ifindex;
 
-	if (!sentry || !times || !self || !flag)
+	if (!cpu)
 		return 0;
 	due = sentry->due_ns;
 	/* Whichever CPU moves the deadline sends the probe, however long that takes. */
-	if (now < due || __sync_val_compare_and_swap(&sentry->due_ns, due, now + times->quiet_ns) != due)
+	if (now < due || __sync_val_compare_and_swap(&sentry->due_ns, due, now + clock.quiet_ns) != due)
 		return 0;
-	times->busy_until_ns = now + BUSY_FOR_NS;
-	ifindex = rail_at(self, slot)->ifindex;
+	clock.busy_until_ns = now + BUSY_FOR_NS;
+	ifindex = rail_at(slot)->ifindex;
 	if (sentry->misses >= DETOUR_MISSES || (ifindex == skb->ifindex && has_lost_carrier(skb))) {
 		sentry->misses = sentry->wants_probe = 0;
-		start_detour(self, sentry, slot);
+		start_detour(sentry, slot);
 		call_agent(slot);
 		return 0;
 	}
 	sentry->misses++;	/* until its echo comes */
-	*flag = 1;
+	cpu->cloning = 1;
 	if (bpf_clone_redirect(skb, ifindex, 0))	/* a full queue says nothing of the link */
 		sentry->misses = sentry->wants_probe = 0;
-	*flag = 0;
+	cpu->cloning = 0;
 	sentry->due_ns = bpf_ktime_get_ns() + sentry->retry_ns;
 	return 0;
 }
 
 static __always_inline void probe_if_due(struct __sk_buff *skb, __u32 slot)
 {
-	struct rg_sentry *sentry = element(&sentries, slot);
+	struct rg_sentry *sentry = sentry_at(slot);
 
-	if (sentry && sentry->wants_probe && sentry->posted && !skb->vlan_present)
+	if (sentry->wants_probe && sentry->posted && !skb->vlan_present)
 		rg_probe_rail(skb, slot);
 }
 
@@ -287,11 +275,10 @@ static __always_inline void probe_if_due(struct __sk_buff *skb, __u32 slot)
 
 __noinline int rg_take_echo(__u32 slot, const struct echo *echo)
 {
-	struct rg_sentry *sentry = element(&sentries, slot);
-	struct rg_host *self = element(&host, 0);
+	struct rg_sentry *sentry = sentry_at(slot);
 	__u32 place, *nonce;
 
-	if (!sentry || !self || !echo)
+	if (!echo)
 		return RG_REASON_ECHO_REFUSED;
 	place = echo->link.sentry - 1;
 	nonce = &sentry->nonces[place / RG_OPEN_PROBES & 1][place & (RG_OPEN_PROBES - 1)];
@@ -301,10 +288,10 @@ __noinline int rg_take_echo(__u32 slot, const struct echo *echo)
 	sentry->misses = sentry->wants_probe = 0;
 	sentry->due_ns = 0;
 	sentry->echoed_ns = bpf_ktime_get_ns();
-	if (self->detour == 1u << slot && __sync_val_compare_and_swap(&self->detour, 1 << slot, 0))
+	if (host.detour == 1u << slot && __sync_val_compare_and_swap(&host.detour, 1 << slot, 0))
 		call_agent(slot);
 	if (sentry->counting &&
-	    !turn_colours(sentry, rail_at(self, slot), slot, echo->link.mark, &echo->probe)) {
+	    !turn_colours(sentry, rail_at(slot), slot, echo->link.mark, &echo->probe)) {
 		sentry->counting = 0;
 		call_agent(slot);
 	}
@@ -315,17 +302,16 @@ __noinline int rg_take_echo(__u32 slot, const struct echo *echo)
 __noinline int rg_take_flare(const struct token *token)
 {
 	struct rg_peer_rows *rows = element(&peer_rows, 0);
-	struct rg_host *self = element(&host, 0);
 	struct rg_call *known, *call, from;
 
-	if (!rows || !self || !token || !(known = bpf_map_lookup_elem(&tokens, token)))
+	if (!rows || !token || !(known = bpf_map_lookup_elem(&tokens, token)))
 		return RG_REASON_FLARE_REFUSED;
 	from = *known;
 	if (bpf_map_delete_elem(&tokens, token) ||
 	    !(call = bpf_ringbuf_reserve(&calls, sizeof(*call), 0)))
 		return RG_REASON_FLARE_REFUSED;
 	rows->flared[from.peer & (RG_MAX_PEERS - 1)] |= 1 << (from.rail & (RG_MAX_RAILS - 1));
-	self->flared = 1;
+	host.flared = 1;
 	*call = from;
 	bpf_ringbuf_submit(call, 0);
 	return RG_REASON_FLARE;

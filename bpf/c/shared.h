@@ -11,7 +11,6 @@
 #define RG_MAX_PEERS	16384
 #define RG_COLOURS	4
 #define RG_BUCKETS	64
-#define RG_SHARDS	16
 #define RG_TALKERS	128
 #define RG_OPEN_PROBES	8
 #define RG_SLOT_HINTS	256
@@ -98,7 +97,7 @@ struct rg_flare {
 struct rg_features {
 	__u8 shortcut;	/* tests turn it off, to compare it with the general path */
 	__u8 carrier;	/* the kernel lets us read its own record of a NIC */
-	__u8 shards;	/* those that some CPU counts into */
+	__u16 cpus;
 };
 
 /* IPv4 addresses are stored IPv4-mapped. All zeros: none. */
@@ -177,13 +176,6 @@ struct rg_call {
 	__u16 rail;
 };
 
-/* Counts only ever rise. Two cache lines, so that shards share none. */
-struct rg_counts {
-	__u64 packets[RG_DIRECTIONS][RG_COLOURS];
-	__u64 heartbeats;
-	__u64 reserved[7];
-};
-
 /* One address of one rail of one peer. */
 struct rg_endpoint {
 	__u16 peer;
@@ -221,10 +213,6 @@ enum rg_signal {
 	RG_SIGNALS,
 };
 
-struct rg_signals {
-	__u64 packets[RG_DIRECTIONS][RG_SIGNALS];
-};
-
 enum rg_reason {
 	RG_REASON_OTHER,
 	RG_REASON_MALFORMED,
@@ -248,6 +236,23 @@ enum rg_reason {
 	RG_REASON_FLARE,
 	RG_REASON_FLARE_REFUSED,
 	RG_REASONS,
+};
+
+/* Counts only ever rise. */
+struct rg_counts {
+	__u64 packets[RG_DIRECTIONS][RG_COLOURS];
+	__u64 heartbeats;
+	__u64 reserved[7];
+	__u64 signals[RG_DIRECTIONS][RG_SIGNALS];
+};
+
+/* All that one CPU counts, in whole cache lines. No other CPU writes here. */
+struct rg_cpu {
+	struct rg_counts rails[RG_MAX_RAILS];
+	__u64 opcodes[RG_DIRECTIONS][256];
+	__u64 reasons[RG_REASONS];
+	__u64 cloning;	/* the clone comes through rg_transmit before the call that makes it returns */
+	__u64 reserved[2];
 };
 
 /* ---- The switch's map ---- */

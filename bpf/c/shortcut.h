@@ -1,187 +1,200 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * The usual packet, handled in registers: untagged RoCEv2 data or TCP, with no IP
- * options and no congestion mark, on a host that is steering nothing.
+ * The usual packet, handled in registers: untagged RoCEv2 or TCP, with no IP options
+ * and no sign of trouble, on a host that is steering nothing.
  *
  * Each function does just what the general path would, or returns false having
- * changed nothing. A fuzz test holds the two paths together.
+ * changed nothing. A fuzz test holds the two paths together. They are inlined once
+ * for each family and transport, so that every offset is a constant.
  */
 #pragma once
 
 #include "sentry.h"
 
+#define USUAL_HEADER	20	/* TCP's, or UDP's and the BTH */
+#define OPCODE_OFFSET	sizeof(struct udphdr)
+
+_Static_assert(sizeof(struct udphdr) + offsetof(struct bth, congestion) == TCP_MARK_OFFSET,
+	       "the mark lies as far into either transport");
+
 struct usual {
-	__u8 *transport;
-	__u32 offset;	/* of the transport header */
-	__u32 length;	/* of the frame, by its IP header */
-	__u32 source;	/* a digest */
-	enum rg_signal signal;
+	void *data, *end;
+	bool ipv6, tcp;
 };
 
-#define USUAL_HEADER	20	/* TCP's, or UDP's and the BTH */
-#define UDP_MARK	(sizeof(struct udphdr) + offsetof(struct bth, congestion))
-
-_Static_assert(UDP_MARK == TCP_MARK_OFFSET, "the mark lies as far into either transport");
-
-static __always_inline bool is_usual_transport(struct usual *u, __u8 protocol, __u32 family)
+static __always_inline __u32 transport_offset(struct usual u)
 {
-	struct udphdr *udp = (void *)u->transport;
-	__u8 opcode = ((struct bth *)(udp + 1))->opcode;
-
-	if (protocol == IPPROTO_TCP) {
-		u->signal = RG_SIGNAL_TCP;
-		return u->transport[TCP_MARK_OFFSET] >> 4 >= 5;
-	}
-	u->signal = RG_SIGNAL_ROCE_IPV4 + family;
-	return protocol == IPPROTO_UDP && udp->dest == bpf_htons(RG_ROCE_PORT) &&
-	       bpf_ntohs(udp->len) >= USUAL_HEADER && opcode != OPCODE_RC_ACK &&
-	       opcode != OPCODE_XRC_ACK && opcode != OPCODE_CNP;
+	return ETH_HLEN + (u.ipv6 ? sizeof(struct ipv6hdr) : sizeof(struct iphdr));
 }
 
-static __always_inline bool is_usual(void *data, void *end, struct usual *u)
+static __always_inline __u8 *transport(struct usual u)
 {
-	struct ipv6hdr *ipv6 = data + ETH_HLEN;
+	return u.data + transport_offset(u);
+}
+
+static __always_inline __u32 checksum_offset(struct usual u)
+{
+	return u.tcp ? offsetof(struct tcphdr, check) : offsetof(struct udphdr, check);
+}
+
+/* Of the frame, by its IP header. */
+static __always_inline __u32 stated_length(struct usual u)
+{
+	struct ipv6hdr *ipv6 = u.data + ETH_HLEN;
+	struct iphdr *ip = u.data + ETH_HLEN;
+
+	return u.ipv6 ? transport_offset(u) + bpf_ntohs(ipv6->payload_len) :
+			ETH_HLEN + bpf_ntohs(ip->tot_len);
+}
+
+static __always_inline bool is_usual_roce(struct usual u)
+{
+	struct udphdr *udp = (void *)transport(u);
+	__u8 opcode = transport(u)[OPCODE_OFFSET], *syndrome = transport(u) + USUAL_HEADER;
+
+	if (udp->dest != bpf_htons(RG_ROCE_PORT) || bpf_ntohs(udp->len) < USUAL_HEADER)
+		return false;
+	if (opcode == OPCODE_RC_ACK)
+		return (void *)(syndrome + 1) <= u.end && !(*syndrome & 0x60);
+	return opcode < OPCODE_CNP;
+}
+
+/* Returns what `handle(context, slot, usual)` does, or false for a packet that is not usual. */
+#define WITH_TRANSPORT(handle, context, slot, data, end, ipv6, protocol) ({		\
+	struct usual tcp = { data, end, ipv6, true }, roce = { data, end, ipv6, false };	\
+											\
+	(protocol) == IPPROTO_UDP ? is_usual_roce(roce) && handle(context, slot, roce) :	\
+	(protocol) == IPPROTO_TCP && transport(tcp)[TCP_MARK_OFFSET] >> 4 >= 5 &&		\
+		handle(context, slot, tcp);						\
+})
+
+#define IF_USUAL(handle, context, slot) ({						\
+	void *data = (void *)(long)(context)->data, *end = (void *)(long)(context)->data_end;	\
+	__u8 *ip = data + ETH_HLEN;							\
+											\
+	is_usual_ipv4(data, end) ?							\
+		WITH_TRANSPORT(handle, context, slot, data, end, false,			\
+			       ((struct iphdr *)ip)->protocol) :			\
+	is_usual_ipv6(data, end) &&							\
+		WITH_TRANSPORT(handle, context, slot, data, end, true,			\
+			       ((struct ipv6hdr *)ip)->nexthdr);			\
+})
+
+static __always_inline __be16 ethertype(const void *data)
+{
+	return *(const __be16 *)(data + 2 * ETH_ALEN);	/* struct ethhdr is packed: two loads */
+}
+
+static __always_inline bool is_usual_ipv4(void *data, void *end)
+{
 	struct iphdr *ip = data + ETH_HLEN;
-	struct ethhdr *eth = data;
 
-	if ((void *)(ip + 1) + USUAL_HEADER > end)
+	return (void *)(ip + 1) + USUAL_HEADER <= end && ethertype(data) == bpf_htons(ETH_P_IP) &&
+	       *(__u8 *)ip == 0x45 && (ip->tos & ECN_MASK) != ECN_CE &&
+	       !(ip->frag_off & bpf_htons(IP_FRAGMENT));
+}
+
+static __always_inline bool is_usual_ipv6(void *data, void *end)
+{
+	struct ipv6hdr *ip = data + ETH_HLEN;
+
+	return (void *)(ip + 1) + USUAL_HEADER <= end && ethertype(data) == bpf_htons(ETH_P_IPV6) &&
+	       ip->version == 6 && (ip->flow_lbl[0] >> 4 & ECN_MASK) != ECN_CE;
+}
+
+/* The slot that the interface probably has. */
+static __always_inline __u32 hinted_slot(__u32 ifindex)
+{
+	return host.slot_hint[ifindex & (RG_SLOT_HINTS - 1)] & (RG_MAX_RAILS - 1);
+}
+
+static __always_inline void count_usual(struct rg_cpu *cpu, __u32 slot, enum rg_direction direction,
+					struct usual u, __u8 mark, __u32 segments)
+{
+	struct rg_counts *counts = &cpu->rails[slot];
+
+	counts->packets[direction][colour_of(mark)] += segments;
+	counts->signals[direction][u.tcp ? RG_SIGNAL_TCP : RG_SIGNAL_ROCE_IPV4 + u.ipv6] += segments;
+	cpu->reasons[direction == RG_TX ? RG_REASON_MARKED : RG_REASON_COUNTED] += 1;
+	if (!u.tcp)
+		cpu->opcodes[direction][transport(u)[OPCODE_OFFSET]] += 1;
+}
+
+/* The mark is in the first byte of the word, and in TCP one bit up. */
+static __always_inline __be16 mark_bits(struct usual u, __u8 mark)
+{
+	return bpf_htons(mark << (8 + u.tcp));
+}
+
+static __always_inline bool mark_usual(struct __sk_buff *skb, __u32 slot, struct usual u)
+{
+	__be16 *word = (void *)transport(u) + TCP_MARK_OFFSET, before = *word, after;
+	__u32 size = u.tcp ? skb->gso_size : 0, segments = 1, payload;
+	__u8 mark = host.rails[slot].mark & RG_MARK_MASK;
+	struct rg_cpu *cpu = this_cpu();
+
+	if (!mark || !cpu || cpu->cloning || stated_length(u) > skb->len)
 		return false;
-	if (eth->h_proto == bpf_htons(ETH_P_IP)) {
-		*u = (struct usual){ (void *)(ip + 1), ETH_HLEN + sizeof(*ip),
-				     ETH_HLEN + bpf_ntohs(ip->tot_len), ip->saddr, 0 };
-		return *(__u8 *)ip == 0x45 && (ip->tos & ECN_MASK) != ECN_CE &&
-		       !(ip->frag_off & bpf_htons(IP_FRAGMENT)) &&
-		       is_usual_transport(u, ip->protocol, RG_IPV4);
-	}
-	if (eth->h_proto != bpf_htons(ETH_P_IPV6) || (void *)(ipv6 + 1) + USUAL_HEADER > end)
-		return false;
-	*u = (struct usual){ (void *)(ipv6 + 1), ETH_HLEN + sizeof(*ipv6),
-			     ETH_HLEN + sizeof(*ipv6) + bpf_ntohs(ipv6->payload_len),
-			     digest_of_ipv6(ipv6->saddr.in6_u.u6_addr32), 0 };
-	return ipv6->version == 6 && (ipv6->flow_lbl[0] >> 4 & ECN_MASK) != ECN_CE &&
-	       is_usual_transport(u, ipv6->nexthdr, RG_IPV6);
-}
-
-/* Returns a slot, or -1 if the hint is of no use. */
-static __always_inline int hinted_slot(struct rg_host *self, __u32 ifindex)
-{
-	__u32 slot = self->slot_hint[ifindex & (RG_SLOT_HINTS - 1)] & (RG_MAX_RAILS - 1);
-
-	return features.shortcut && self->rails[slot].ifindex == ifindex ? slot : -1;
-}
-
-static __always_inline void count_usual(__u32 slot, enum rg_direction direction,
-					const struct usual *u, __u32 segments)
-{
-	struct rg_signals *rail = element(&signals, slot);
-	__u64 *opcode;
-
-	if (rail)
-		rail->packets[direction][u->signal & 3] += segments;
-	if (u->signal == RG_SIGNAL_TCP)
-		return;
-	opcode = element(&opcodes, direction * 256 + u->transport[sizeof(struct udphdr)]);
-	if (opcode)
-		*opcode += 1;
-}
-
-static __always_inline __u32 checksum_place(const struct usual *u)
-{
-	return u->signal == RG_SIGNAL_TCP ? offsetof(struct tcphdr, check) :
-					    offsetof(struct udphdr, check);
-}
-
-static __always_inline __u32 mark_shift(const struct usual *u)
-{
-	return u->signal == RG_SIGNAL_TCP;
-}
-
-static __always_inline __be16 usual_word_with_mark(const struct usual *u, __be16 word, __u8 mark)
-{
-	__u32 shift = 8 + mark_shift(u);
-
-	return bpf_htons((bpf_ntohs(word) & ~(RG_MARK_MASK << shift)) | mark << shift);
+	payload = transport_offset(u) + (*(__u8 *)word >> 4) * 4;
+	if (size && skb->len > payload)
+		segments = (skb->len - payload + size - 1) / size;
+	count_usual(cpu, slot, RG_TX, u, mark, segments);
+	*word = after = (before & ~mark_bits(u, RG_MARK_MASK)) | mark_bits(u, mark);
+	if (u.tcp || *(__u16 *)(transport(u) + checksum_offset(u)))	/* it is writable by now */
+		bpf_l4_csum_replace(skb, transport_offset(u) + checksum_offset(u), before, after,
+				    sizeof(after) | (u.tcp ? 0 : BPF_F_MARK_MANGLED_0));
+	return true;
 }
 
 static __always_inline bool shortcut_transmit(struct __sk_buff *skb)
 {
-	struct rg_host *self = element(&host, 0);
-	__u32 segments = 1, payload;
-	struct rg_sentry *sentry;
-	__be16 *word, before;
-	struct usual u;
-	bool has_checksum;
-	__u8 mark;
-	int slot;
+	__u32 ifindex = skb->ifindex, slot = hinted_slot(ifindex);
 
-	if (!self || may_steer(self) || (slot = hinted_slot(self, skb->ifindex)) < 0)
+	return features.shortcut && !may_steer() && host.rails[slot].ifindex == ifindex &&
+	       !sentries[slot].wants_probe && IF_USUAL(mark_usual, skb, slot);
+}
+
+static __always_inline bool count_arrival(struct xdp_md *xdp, __u32 slot, struct usual u)
+{
+	__be16 *word = (void *)transport(u) + TCP_MARK_OFFSET, before = *word, after;
+	__u16 *checksum = (void *)transport(u) + checksum_offset(u), sum;
+	struct ipv6hdr *ipv6 = u.data + ETH_HLEN;
+	struct iphdr *ip = u.data + ETH_HLEN;
+	struct rg_cpu *cpu;
+
+	if (!(before & mark_bits(u, RG_MARKED)) ||
+	    (stated_length(u) > u.end - u.data && stated_length(u) > bpf_xdp_get_buff_len(xdp)) ||
+	    !(cpu = this_cpu()))
 		return false;
-	mark = rail_at(self, slot)->mark;
-	sentry = element(&sentries, slot);
-	if (!mark || !sentry || sentry->wants_probe || is_clone() ||
-	    !is_usual((void *)(long)skb->data, (void *)(long)skb->data_end, &u) ||
-	    u.length > skb->len)
-		return false;
-	if (u.signal == RG_SIGNAL_TCP) {
-		payload = u.offset + (u.transport[TCP_MARK_OFFSET] >> 4) * 4;
-		if (skb->gso_size && skb->len > payload)
-			segments = (skb->len - payload + skb->gso_size - 1) / skb->gso_size;
+	note_data(&sentries[slot], u.ipv6 ? digest_of_ipv6(ipv6->saddr.in6_u.u6_addr32) : ip->saddr);
+	count_usual(cpu, slot, RG_RX, u, *(__u8 *)word >> u.tcp, 1);
+	*word = after = before & ~mark_bits(u, RG_MARK_MASK);
+	if (u.tcp || *checksum) {
+		sum = checksum_after(*checksum, before, after);
+		*checksum = sum || u.tcp ? sum : 0xffff;
 	}
-	has_checksum = u.signal == RG_SIGNAL_TCP || ((struct udphdr *)u.transport)->check;
-	count_usual(slot, RG_TX, &u, segments);
-	count_colour(slot, RG_TX, mark, segments);
-	note(RG_REASON_MARKED);
-	word = (void *)u.transport + TCP_MARK_OFFSET;
-	before = *word;
-	*word = usual_word_with_mark(&u, before, mark);
-	if (has_checksum)	/* it cannot fail: the header is writable by now */
-		bpf_l4_csum_replace(skb, u.offset + checksum_place(&u), before, *word,
-				    sizeof(*word) | (mark_shift(&u) ? 0 : BPF_F_MARK_MANGLED_0));
 	return true;
 }
 
 static __always_inline bool shortcut_receive(struct xdp_md *xdp)
 {
-	void *data = (void *)(long)xdp->data, *end = (void *)(long)xdp->data_end;
-	struct rg_host *self = element(&host, 0);
-	struct rg_sentry *sentry;
-	__be16 *word, before;
-	__u16 *checksum, sum;
-	struct usual u;
-	__u8 mark;
-	int slot;
+	__u32 ifindex = xdp->ingress_ifindex, slot = hinted_slot(ifindex);
 
-	if (!self || (slot = hinted_slot(self, xdp->ingress_ifindex)) < 0 || !is_usual(data, end, &u))
-		return false;
-	word = (void *)u.transport + TCP_MARK_OFFSET;
-	before = *word;
-	mark = bpf_ntohs(before) >> (8 + mark_shift(&u)) & RG_MARK_MASK;
-	sentry = element(&sentries, slot);
-	if (!sentry || !(mark & RG_MARKED) ||
-	    (u.length > end - data && u.length > bpf_xdp_get_buff_len(xdp)))
-		return false;
-	count_usual(slot, RG_RX, &u, 1);
-	count_colour(slot, RG_RX, mark, 1);
-	note_data(sentry, u.source);
-	note(RG_REASON_COUNTED);
-	*word = usual_word_with_mark(&u, before, 0);
-	checksum = (void *)u.transport + checksum_place(&u);
-	if (u.signal == RG_SIGNAL_TCP || *checksum) {
-		sum = checksum_after(*checksum, before, *word);
-		*checksum = sum || u.signal == RG_SIGNAL_TCP ? sum : 0xffff;
-	}
-	return true;
+	return features.shortcut && host.rails[slot].ifindex == ifindex &&
+	       IF_USUAL(count_arrival, xdp, slot);
+}
+
+static __always_inline bool is_cleared(struct __sk_buff *skb __attribute__((unused)), __u32 slot,
+				       struct usual u)
+{
+	return !host.rails[slot].receive_in_tc && !(transport(u)[TCP_MARK_OFFSET] >> u.tcp & RG_MARKED);
 }
 
 /* True for a packet that XDP has dealt with, and that needs nothing more. */
 static __always_inline bool shortcut_deliver(struct __sk_buff *skb)
 {
-	struct rg_host *self = element(&host, 0);
-	struct usual u;
-	int slot;
+	__u32 ifindex = skb->ifindex, slot = hinted_slot(ifindex);
 
-	return self && (slot = hinted_slot(self, skb->ifindex)) >= 0 &&
-	       !rail_at(self, slot)->receive_in_tc &&
-	       is_usual((void *)(long)skb->data, (void *)(long)skb->data_end, &u) &&
-	       !(u.transport[TCP_MARK_OFFSET] >> mark_shift(&u) & RG_MARKED);
+	return features.shortcut && host.rails[slot].ifindex == ifindex &&
+	       IF_USUAL(is_cleared, skb, slot);
 }

@@ -170,12 +170,11 @@ __noinline int rg_bucket_around(__u32 row_number, __u32 bucket, __u32 local, __u
 }
 
 /* Returns a tc verdict, or DIRECT with the packet unchanged. */
-static __always_inline int steer(struct __sk_buff *skb, const struct packet *p,
-				 struct rg_host *self)
+static __always_inline int steer(struct __sk_buff *skb, const struct packet *p)
 {
 	struct rg_endpoint *known = bpf_map_lookup_elem(&endpoints, &p->destination);
 	struct rg_peer_rows *rows = element(&peer_rows, 0);
-	__u32 number, bucket, flared, detour = self->detour;
+	__u32 number, bucket, flared, detour = host.detour;
 	struct rg_endpoint target;
 	struct rg_address *to;
 	struct rg_paths *row;
@@ -205,7 +204,7 @@ static __always_inline int steer(struct __sk_buff *skb, const struct packet *p,
 	if (!to)
 		return finish(DIRECT, RG_REASON_STEER_NO_PATH);
 	probe_if_due(skb, path.local_rail);	/* a wrapped packet cannot be cut down to a probe */
-	return wrap(skb, p, path.local_rail, rail_at(self, path.local_rail), to);
+	return wrap(skb, p, path.local_rail, rail_at(path.local_rail), to);
 }
 
 /* Carries a congestion mark from the outer header to the inner one (RFC 6040). */
@@ -237,8 +236,7 @@ static __always_inline bool from_one_peer(const struct packet *outer, const stru
  * Hands the inner packet to the device that it was meant for. Soft-RoCE listens
  * on one device only, and strict reverse-path filtering expects it there too.
  */
-static __always_inline int unwrap(struct __sk_buff *skb, const struct packet *outer, __u32 slot,
-				  struct rg_host *self)
+static __always_inline int unwrap(struct __sk_buff *skb, const struct packet *outer, __u32 slot)
 {
 	__s32 extra = outer->payload_offset - outer->l3_offset;
 	struct packet inner = {};
@@ -253,7 +251,7 @@ static __always_inline int unwrap(struct __sk_buff *skb, const struct packet *ou
 	meant_for = rg_rail_of_address(&inner.destination, inner.family);
 	if (meant_for < 0 || !from_one_peer(outer, &inner))
 		return finish(TC_ACT_SHOT, RG_REASON_UNWRAP_STRANGER);
-	target = rail_at(self, rail_at(self, meant_for)->handback);
+	target = rail_at(rail_at(meant_for)->handback);
 	if (set_tag_aside(skb, outer) ||
 	    bpf_skb_adjust_room(skb, -extra, BPF_ADJ_ROOM_MAC, BPF_F_ADJ_ROOM_FIXED_GSO) ||
 	    bpf_skb_store_bytes(skb, 0, target->mac, ETH_ALEN, 0))
