@@ -44,6 +44,7 @@ def inject(
       corrupt 1%    the same, and the receiver counts CRC errors
       flap 200ms    down and up in turn, for that long each
       rate 50mbit   the link runs at that speed
+      pause 50ms    data is held for that long, as by PFC; with --for, again and again
     """
     duration_ns = None if duration is None else parse_duration_ns(duration)
     fault = Fault(target, kind, value, direction, duration_ns, burst, seed)

@@ -175,11 +175,12 @@ def faults(as_json: bool) -> None:
             link["name"],
             ", ".join(link["faults"]),
             *(_dropped(link["dropped"][way]) for way in ("tx", "rx")),
+            ", ".join(f"{count:,} {way}" for way, count in link["pauses"].items() if count),
         ]
         for link in links
     ]
     if rows := [row for row in rows if any(row[1:])]:
-        print_table(["link", "faults", "dropped in tx", "dropped in rx"], rows)
+        print_table(["link", "faults", "dropped in tx", "dropped in rx", "pauses"], rows)
     else:
         click.echo("no link has had a fault")
 

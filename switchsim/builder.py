@@ -13,12 +13,13 @@ from typing import Any
 from pyroute2 import IPRoute
 
 from railguard.common.netlink import IFF_UP
-from railguard.switchsim import namespaces, shaping
+from railguard.switchsim import namespaces
 from railguard.switchsim.layout import Layout
 from railguard.switchsim.topology import MANAGEMENT, End, Link, Topology, rail_prefix
 
 FIRST_RAIL_TABLE = 100
 MAX_QUEUES = 16
+SHAPER_QUEUES = 2  # after the CPUs' own: see rg_classify in injector.bpf.c
 
 _FAMILIES = {4: socket.AF_INET, 6: socket.AF_INET6}
 _SIOCETHTOOL, _SET_TX_CHECKSUM = 0x8946, 0x17
@@ -58,7 +59,7 @@ def build(layout: Layout, topology: Topology) -> None:
     for node in topology.tor_names + topology.host_names:
         with namespaces.netlink_in(layout.netns(node)) as netlink:
             for link in topology.links_above(node):
-                _configure(netlink, link.lower.ifname, link.lower, topology)
+                _configure(netlink, link.lower.ifname, link.lower, on_switch=not link.access)
             if node in topology.host_names:
                 _configure_host(netlink, topology, node)
     route_fabric(layout, topology)
@@ -79,13 +80,14 @@ def _build_management(layout: Layout, topology: Topology) -> None:
             netlink.link("set", index=socket.if_nametoindex(host), master=bridge, state="up")
 
 
-def _queues() -> int:
+def cpu_queues() -> int:
     return min(os.cpu_count() or 1, MAX_QUEUES)
 
 
 def _add_veth(netlink: IPRoute, mtu: int, near: dict[str, Any], far: dict[str, Any]) -> None:
     """Spelled out in attributes, because pyroute2's `peer=` drops the peer's index."""
-    shape = {"mtu": mtu, "num_tx_queues": _queues(), "num_rx_queues": _queues()}
+    queues = cpu_queues() + SHAPER_QUEUES
+    shape = {"mtu": mtu, "num_tx_queues": queues, "num_rx_queues": queues}
     far = far | shape
     peer = {
         "index": far.pop("index", 0),
@@ -109,7 +111,7 @@ def _build_link(netlink: IPRoute, layout: Layout, topology: Topology, link: Link
             _set_sysctls({f"ipv6/conf/{ifname}/disable_ipv6": 1})
             # Linux 6.1 forces GRO on beside XDP. This keeps it from merging anything.
             netlink.link("set", index=socket.if_nametoindex(ifname), gro_max_size=1, state="up")
-    _configure(netlink, link.routed_ifname, upper, topology)
+    _configure(netlink, link.routed_ifname, upper)
     for address in lower.addresses if link.access else ():
         netlink.neigh(
             "add",
@@ -121,11 +123,11 @@ def _build_link(netlink: IPRoute, layout: Layout, topology: Topology, link: Link
         )
 
 
-def _configure(netlink: IPRoute, ifname: str, end: End, topology: Topology) -> None:
+def _configure(netlink: IPRoute, ifname: str, end: End, on_switch: bool = True) -> None:
     index = socket.if_nametoindex(ifname)
     _finish_packets_in_software(ifname)
-    if topology.rate_mbit:
-        shaping.set_rate(netlink, index, topology.rate_mbit, topology.mtu)
+    if on_switch:  # for the injector: to add this later would lose packets
+        netlink.tc("add", "clsact", index)
     netlink.link("set", index=index, state="up")
     for address in end.addresses:
         netlink.addr(
@@ -183,11 +185,9 @@ def _configure_host(netlink: IPRoute, topology: Topology, host: str) -> None:
 
 def _one_queue_a_cpu(ifname: str) -> None:
     """A veth's queue is a ring that some CPU must empty. Real links wait for no CPU."""
-    if _queues() == 1:  # the kernel refuses to steer among one queue
-        return
     with namespaces.own_sysfs() as sysfs:
-        for queue in range(_queues()):
-            cpus = sum(1 << cpu for cpu in range(queue, os.cpu_count() or 1, _queues()))
+        for queue in range(cpu_queues()):
+            cpus = sum(1 << cpu for cpu in range(queue, os.cpu_count() or 1, cpu_queues()))
             path = sysfs / f"class/net/{ifname}/queues/tx-{queue}/xps_cpus"
             if path.exists():
                 path.write_text(cpus.to_bytes(-(-cpus.bit_length() // 32) * 4, "big").hex(",", 4))

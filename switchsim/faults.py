@@ -10,6 +10,7 @@ from railguard.common import units
 from railguard.common.errors import UsageError
 
 SHORTEST_FLAP_NS = 10 * units.MILLISECOND
+SHORTEST_PAUSE_NS = units.MILLISECOND
 DIRECTIONS = {"tx": (TX,), "rx": (RX,), "both": (TX, RX)}
 
 
@@ -20,9 +21,17 @@ class Kind(StrEnum):
     CORRUPT = "corrupt"
     FLAP = "flap"
     RATE = "rate"
+    PAUSE = "pause"
 
 
-_EXAMPLES = {Kind.LOSS: "1%", Kind.CORRUPT: "1%", Kind.FLAP: "200ms", Kind.RATE: "50mbit"}
+_EXAMPLES = {
+    Kind.LOSS: "1%",
+    Kind.CORRUPT: "1%",
+    Kind.FLAP: "200ms",
+    Kind.RATE: "50mbit",
+    Kind.PAUSE: "50ms",
+}
+_PERIODIC = Kind.FLAP, Kind.PAUSE
 
 
 @dataclass(frozen=True)
@@ -53,9 +62,16 @@ class Fault:
             )
         if (self.burst > 1 or self.seed) and self.kind not in (Kind.LOSS, Kind.CORRUPT):
             raise UsageError(f"--burst and --seed go with loss or corrupt, not {self.kind}")
-        if self.kind == Kind.FLAP and units.parse_duration_ns(self.value or "") < SHORTEST_FLAP_NS:
+        if self.kind == Kind.FLAP and self.period_ns < SHORTEST_FLAP_NS:
             raise UsageError(f"a link cannot flap every {self.value}; use 10ms or more")
+        if self.kind == Kind.PAUSE and self.period_ns < SHORTEST_PAUSE_NS:
+            raise UsageError(f"the lab cannot time a pause of {self.value}; use 1ms or more")
         effect([Active(self, 0)], 0)  # parses the value
+
+    @property
+    def period_ns(self) -> int:
+        """How long a flap or a pause lasts, and then how long the link is left alone."""
+        return units.parse_duration_ns(self.value or "")
 
     def check_rate(self, link_mbit: int | None) -> None:
         if (
@@ -79,16 +95,18 @@ class Active(NamedTuple):
 
     @property
     def end_ns(self) -> int | None:
+        if self.fault.kind == Kind.PAUSE and not self.fault.duration_ns:
+            return self.since_ns + self.fault.period_ns
         return self.since_ns + self.fault.duration_ns if self.fault.duration_ns else None
 
     def flaps(self, now_ns: int) -> tuple[int, int]:
         """How many times it has changed, and when it next will."""
-        period_ns = units.parse_duration_ns(self.fault.value or "")
+        period_ns = self.fault.period_ns
         count = (now_ns - self.since_ns) // period_ns
         return count, self.since_ns + (count + 1) * period_ns
 
     def next_change_ns(self, now_ns: int) -> int | None:
-        flap_ns = self.flaps(now_ns)[1] if self.fault.kind == Kind.FLAP else None
+        flap_ns = self.flaps(now_ns)[1] if self.fault.kind in _PERIODIC else None
         return min(filter(None, (flap_ns, self.end_ns)), default=None)
 
 
@@ -106,6 +124,7 @@ class Effect(NamedTuple):
     carrier: bool = True
     drops: tuple[Drop | None, ...] = (None, None)  # by direction
     rates_mbit: tuple[int | None, ...] = (None, None)
+    paused: tuple[bool, ...] = (False, False)
 
 
 def effect(faults: Iterable[Active], now_ns: int) -> Effect:
@@ -113,9 +132,10 @@ def effect(faults: Iterable[Active], now_ns: int) -> Effect:
     carrier = True
     drops: list[Drop | None] = [None, None]
     rates: list[int | None] = [None, None]
+    paused = [False, False]
     for active in faults:
         fault = active.fault
-        if fault.kind == Kind.FLAP and active.flaps(now_ns)[0] % 2:
+        if fault.kind in _PERIODIC and active.flaps(now_ns)[0] % 2:
             continue
         # A veth loses carrier at both ends or at neither, so one way it can only fall silent.
         if fault.kind in (Kind.DOWN, Kind.FLAP) and fault.direction == "both":
@@ -123,10 +143,12 @@ def effect(faults: Iterable[Active], now_ns: int) -> Effect:
         for direction in DIRECTIONS[fault.direction]:
             if fault.kind == Kind.RATE:
                 rates[direction] = units.parse_rate_mbit(fault.value or "")
+            elif fault.kind == Kind.PAUSE:
+                paused[direction] = True
             elif fault.kind not in (Kind.LOSS, Kind.CORRUPT):
                 drops[direction] = EVERYTHING
             elif drops[direction] is not EVERYTHING:
                 share = units.parse_share(fault.value or "")
                 seed = 2 * fault.seed + direction
                 drops[direction] = Drop(share, fault.kind == Kind.CORRUPT, fault.burst, seed)
-    return Effect(carrier, tuple(drops), tuple(rates))
+    return Effect(carrier, tuple(drops), tuple(rates), tuple(paused))

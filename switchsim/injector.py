@@ -3,6 +3,7 @@
 It ends timed faults and flaps links after `faultctl` has returned. No detector talks to it.
 """
 
+import itertools
 import sys
 import threading
 import time
@@ -13,12 +14,13 @@ from pyroute2 import NetlinkError
 from railguard.common import rpc
 from railguard.common.errors import RailguardError, UsageError
 from railguard.common.units import MILLISECOND, SECOND
-from railguard.switchsim.faults import Active, Fault, effect
+from railguard.switchsim.faults import DIRECTIONS, Active, Fault, Kind, effect
 from railguard.switchsim.layout import Layout
 from railguard.switchsim.topology import MANAGEMENT, Link
 from railguard.switchsim.wires import Wires
 
 CRC_REFRESH_NS = 2 * MILLISECOND
+DRAIN_CHECK_NS = 10 * MILLISECOND
 
 
 class Injector:
@@ -46,6 +48,10 @@ class Injector:
                 fault = Fault(**fields)
                 links = self._topology.resolve(fault.target)
                 fault.check_rate(self._topology.rate_mbit)
+                if fault.kind == Kind.PAUSE:
+                    for link, direction in itertools.product(links, DIRECTIONS[fault.direction]):
+                        self._wires.prepare_to_pause(link, direction)
+                    now_ns = time.monotonic_ns()
                 for link in links:
                     others = [
                         old for old in self._active.get(link, []) if not _replaces(fault, old.fault)
@@ -64,7 +70,12 @@ class Injector:
 
     def _describe(self, link: Link) -> rpc.Message:
         faults = [str(active.fault) for active in self._active.get(link, [])]
-        return {"name": link.name, "faults": faults, "dropped": self._wires.counters(link)}
+        return {
+            "name": link.name,
+            "faults": faults,
+            "dropped": self._wires.counters(link),
+            "pauses": self._wires.pauses(link),
+        }
 
     def _apply(self, now_ns: int) -> None:
         for faults in self._active.values():
@@ -83,6 +94,8 @@ class Injector:
                 ]
                 if self._wires.publish_crc_errors():
                     changes.append(now_ns + CRC_REFRESH_NS)
+                if self._wires.are_draining():
+                    changes.append(now_ns + DRAIN_CHECK_NS)
                 due_ns = min(filter(None, changes), default=None)
                 # Never no wait at all: requests get the lock only while we sleep.
                 self._changed.wait(

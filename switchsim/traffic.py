@@ -66,6 +66,7 @@ class StreamResult:
     duplicated: int
     reordered: int
     damaged: int  # arrived with any byte changed, the ICRC's included
+    longest_delay_ns: int  # until the sink read it, which it does every millisecond
     gaps: tuple[Gap, ...]
 
     @property
@@ -85,6 +86,7 @@ class StreamResult:
             "reordered": self.reordered,
             "duplicated": self.duplicated,
             "damaged": self.damaged,
+            "longest_delay_ms": round(self.longest_delay_ns / MILLISECOND, 1),
             "seconds": round((self.end_ns - self.start_ns) / SECOND, 3),
         }
 

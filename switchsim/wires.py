@@ -1,7 +1,7 @@
-"""The lab's physical layer: carrier, loss, speed, and the counters that a NIC would keep."""
+"""The lab's physical layer: carrier, loss, speed, pauses, and a NIC's counters."""
 
+import ctypes
 import os
-import socket
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -9,12 +9,15 @@ from railguard.bpf import hooks, structs
 from railguard.bpf.hooks import TcSide
 from railguard.bpf.loader import BpfObject
 from railguard.bpf.structs import RX, TX, Kind
-from railguard.switchsim import builder, namespaces, shaping
+from railguard.switchsim import builder, namespaces
 from railguard.switchsim.faults import Drop, Effect
 from railguard.switchsim.layout import Layout
+from railguard.switchsim.sender import VETH_SPEED_MBIT, Sender
 from railguard.switchsim.topology import Link, Topology
 
-VETH_SPEED_MBIT = 10_000
+
+class _Constants(ctypes.Structure):
+    _fields_ = [("shaper_queue", ctypes.c_uint32)]
 
 
 def set_drop(record: structs.Fault, drop: Drop | None) -> None:
@@ -30,15 +33,26 @@ class Wires:
         self._layout = layout
         self._topology = topology
         self._effects = dict.fromkeys(topology.links, Effect())
-        with BpfObject("injector", {"faults": 2 * len(topology.links)}) as programs:
-            self._records = programs.map("faults").view(structs.Fault)
-            for link in topology.links:
-                with namespaces.inside(layout.netns(link.upper.node)):
-                    hooks.attach_tc(link.ifindex, TcSide.INGRESS, programs.program("rg_wire_up"))
-                    hooks.attach_tc(link.ifindex, TcSide.EGRESS, programs.program("rg_wire_down"))
-                    if link.access:
-                        hooks.attach_xdp(link.ifindex, programs.program("rg_wire_end"))
-                self._publish(link)
+        self._senders: dict[Link, list[Sender]] = {}  # by direction
+        programs = BpfObject(
+            "injector", {"faults": 2 * len(topology.links)}, _Constants(builder.cpu_queues())
+        )
+        self._records = programs.map("faults").view(structs.Fault)
+        for link in topology.links:
+            with namespaces.inside(layout.netns(link.upper.node)):
+                hooks.attach_tc(link.ifindex, TcSide.INGRESS, programs.program("rg_wire_up"))
+                hooks.attach_tc(link.ifindex, TcSide.EGRESS, programs.program("rg_wire_down"))
+                if link.access:
+                    hooks.attach_xdp(link.ifindex, programs.program("rg_wire_end"))
+            ends = (link.lower.node, link.lower.ifname), (link.upper.node, link.routed_ifname)
+            self._senders[link] = [
+                Sender(programs, layout.netns(node), ifname, topology.mtu) for node, ifname in ends
+            ]
+            self._shape(link)
+            self._publish(link)
+
+    def prepare_to_pause(self, link: Link, direction: int) -> None:
+        self._senders[link][direction].prepare_to_pause()
 
     def apply(self, effects: Mapping[Link, Effect]) -> None:
         changes = [
@@ -52,6 +66,7 @@ class Wires:
             for direction in (TX, RX):
                 if new.drops[direction] != old.drops[direction]:
                     set_drop(self._records[2 * link.number + direction], new.drops[direction])
+                self._senders[link][direction].set_paused(new.paused[direction])
         for link, old, new in changes:
             if new.carrier != old.carrier:
                 with namespaces.inside(self._layout.netns(link.upper.node)):
@@ -74,6 +89,14 @@ class Wires:
             self._publish(link)
         return bool(links)
 
+    def are_draining(self) -> bool:
+        """Whether any queue still holds what a pause left, so that this must be called again."""
+        return sum(each.is_draining() for pair in self._senders.values() for each in pair) > 0
+
+    def pauses(self, link: Link) -> dict[str, int]:
+        """Since the lab was built."""
+        return {"tx": self._senders[link][TX].pauses, "rx": self._senders[link][RX].pauses}
+
     def counters(self, link: Link) -> dict[str, dict[str, int]]:
         """Frames dropped on purpose since the lab was built, by direction and kind."""
         records = {
@@ -90,12 +113,8 @@ class Wires:
         return [rate or self._topology.rate_mbit for rate in self._effects[link].rates_mbit]
 
     def _shape(self, link: Link) -> None:
-        senders = (link.lower.node, link.lower.ifname), (link.upper.node, link.routed_ifname)
-        for (node, ifname), rate_mbit in zip(senders, self._rates(link), strict=True):
-            with namespaces.netlink_in(self._layout.netns(node)) as netlink:
-                shaping.set_rate(
-                    netlink, socket.if_nametoindex(ifname), rate_mbit, self._topology.mtu
-                )
+        for sender, rate_mbit in zip(self._senders[link], self._rates(link), strict=True):
+            sender.set_rate(rate_mbit)
 
     def _publish(self, link: Link) -> None:
         if link.access:

@@ -20,7 +20,7 @@ struct tally {
 	uint8_t *arrived;	/* by packet number */
 	uint64_t *sent_ns;
 	uint64_t next[MAX_FLOWS];
-	uint64_t duplicated, reordered, damaged;
+	uint64_t duplicated, reordered, damaged, longest_delay_ns;
 };
 
 static int open_sink(const union endpoint *address)
@@ -40,7 +40,7 @@ static void check(struct tally *tally, const struct stream *stream, const union 
 {
 	uint8_t expected[MAX_DATAGRAM];
 	struct stamp stamp;
-	uint64_t *next;
+	uint64_t *next, delay_ns;
 
 	memcpy(&stamp, datagram + BTH_BYTES, sizeof(stamp));
 	build_datagram(expected, stream, from, stamp);
@@ -49,6 +49,9 @@ static void check(struct tally *tally, const struct stream *stream, const union 
 		tally->damaged++;
 		return;
 	}
+	delay_ns = now_ns() - stamp.sent_ns;
+	if (delay_ns > tally->longest_delay_ns)
+		tally->longest_delay_ns = delay_ns;
 	next = &tally->next[stamp.number % stream->flows];
 	if (tally->arrived[stamp.number])
 		tally->duplicated++;
@@ -120,8 +123,9 @@ int run_sink(const struct stream *stream)
 
 	printf("{\"sent\":%" PRIu64 ",\"refused\":%" PRIu64 ",\"start_ns\":%" PRIu64
 	       ",\"end_ns\":%" PRIu64 ",\"duplicated\":%" PRIu64 ",\"reordered\":%" PRIu64
-	       ",\"damaged\":%" PRIu64 ",\"gaps\":[",
-	       sent, refused, start_ns, end_ns, tally.duplicated, tally.reordered, tally.damaged);
+	       ",\"damaged\":%" PRIu64 ",\"longest_delay_ns\":%" PRIu64 ",\"gaps\":[",
+	       sent, refused, start_ns, end_ns, tally.duplicated, tally.reordered, tally.damaged,
+	       tally.longest_delay_ns);
 	print_gaps(&tally, sent, start_ns, end_ns);
 	puts("]}");
 	return 0;
