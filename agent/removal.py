@@ -6,6 +6,7 @@ import time
 from railguard.agent import store
 from railguard.agent.config import Config
 from railguard.agent.core.engine import Memory
+from railguard.agent.host import qdiscs
 from railguard.agent.linkport import LinkPort
 from railguard.agent.startup import Startup
 from railguard.bpf import datapath
@@ -30,5 +31,7 @@ def remove(config: Config) -> None:
         port.say_goodbye()
         datapath.detach(nic.ifindex)
         port.say_goodbye()  # a heartbeat that was answered meanwhile has undone the first
+    qdiscs.release_unused(parts.nics, config.state_dir)
+    qdiscs.forget(config.state_dir)
     parts.plumbing.revert()
     store.save(parts.state_path, parts.epoch, Memory(parts.core.memory.histories))

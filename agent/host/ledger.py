@@ -9,7 +9,7 @@ from railguard.common.files import damaged, read_versioned, write_versioned
 VERSION = 1
 
 
-def _boot_id() -> str:
+def boot_id() -> str:
     return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
 
 
@@ -22,13 +22,13 @@ class Ledger:
     mtus: dict[str, int] = field(default_factory=dict)  # from which the routes' room was worked out
 
     def save(self, path: Path) -> None:
-        write_versioned(path, VERSION, {"boot_id": _boot_id(), **asdict(self)})
+        write_versioned(path, VERSION, {"boot_id": boot_id(), **asdict(self)})
 
     @staticmethod
     def load(path: Path) -> "Ledger":
         """Empty after a reboot, which has undone everything."""
         data = read_versioned(path, VERSION)
-        if data is None or data.get("boot_id") != _boot_id():
+        if data is None or data.get("boot_id") != boot_id():
             return Ledger()
         try:
             routes = [
