@@ -18,6 +18,7 @@ from railguard.agent.config import Config
 from railguard.agent.control import Control
 from railguard.agent.core.evidence import Reset
 from railguard.agent.flares import Flares
+from railguard.agent.host import qdiscs
 from railguard.agent.host.upkeep import Upkeep
 from railguard.agent.journal import Journal
 from railguard.agent.loop import Loop
@@ -87,7 +88,9 @@ class Daemon:
         """The maps are complete before the programs replace an earlier agent's."""
         if self._config.settings.protect:
             self._upkeep.publish_gateways()
+        qdiscs.claim_missing(self._parts.nics, self._config.state_dir)
         with contextlib.ExitStack() as undo:
+            undo.callback(qdiscs.release_unused, self._parts.nics, self._config.state_dir)
             for slot, (rail, nic) in enumerate(
                 zip(self._config.rails, self._parts.nics, strict=True)
             ):
