@@ -5,6 +5,7 @@ import sys
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
+from pathlib import Path
 
 from railguard.agent.client import AgentClient, AgentUnreachableError
 from railguard.common import rpc
@@ -29,9 +30,12 @@ class Lab:
     def agent(self, host: str) -> AgentClient:
         return AgentClient(self.layout.file(self.topology.check_host(host), "agent.sock"))
 
-    def start_agent(self, host: str) -> None:
+    def start_agent(self, host: str, release: Path | None = None) -> None:
+        """`release` is a folder with another Railguard, as `pip install --target` makes it."""
         config = self.layout.file(host, "agent.toml")
         daemon = [sys.executable, "-P", "-m", "railguard.cli.daemon", "--config", str(config)]
+        if release:
+            daemon = ["env", f"PYTHONPATH={release}", *daemon]
         processes.start(self.layout, host, command_on_host(self.layout, host, daemon))
 
     def stop(self, node: str, how: signal.Signals = signal.SIGTERM) -> None:
@@ -46,7 +50,7 @@ class Lab:
         return self._ask_injector({"command": "clear", "target": target})
 
     def faults(self) -> list[rpc.Message]:
-        """Every link, with its faults and the frames that they have dropped."""
+        """Every link, with its faults, the frames that they have dropped, and its pauses."""
         return list(self._ask_injector({"command": "show"})["links"])
 
     def _ask_injector(self, request: rpc.Message) -> rpc.Message:

@@ -131,6 +131,13 @@ class Stream:
         self._cleanup.callback(child.kill)
         return child
 
+    def flood(self) -> None:
+        """In place of entering the context: sends it all with no sink, and then returns."""
+        with contextlib.ExitStack() as self._cleanup:
+            source = self._start("source", self._ends[0].node)
+            if source.wait():
+                raise _failure("source", source.communicate()[1])
+
     def wait(self) -> StreamResult:
         self._source.wait()
         return self.stop()
