@@ -75,6 +75,15 @@ def test_a_sender_whose_epoch_fell_back_is_believed_again_after_a_lifetime(pair)
     introduce(reinstalled, listener, LIFETIME)
 
 
+def test_the_past_of_a_sender_whose_epoch_fell_back_is_not_believed(pair):
+    sender, listener = pair
+    recording, reinstalled = say(sender), channel("a", epoch=0)
+    introduce(reinstalled, listener, LIFETIME)
+    assert isinstance(listener.open(LIFETIME, recording), Challenge)
+    assert isinstance(listener.open(LIFETIME, say(reinstalled)), Message)
+    introduce(channel("a", epoch=1), listener, LIFETIME)
+
+
 def test_any_key_of_the_file_verifies_and_no_other():
     listener = channel("b", keys={1: KEYS[1], 2: b"n" * 32})
     introduce(channel("a", keys={2: b"n" * 32, 1: KEYS[1]}), listener)
