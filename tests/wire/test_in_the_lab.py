@@ -12,14 +12,15 @@ from railguard.common.keys import read_keys, write_keys
 from railguard.switchsim import flood, namespaces, processes
 from railguard.switchsim.faults import Fault
 from railguard.switchsim.traffic import Stream, StreamSpec
-from support.labs import carries, faultctl, make_lab, scrape, wait_for, wait_for_rail
+from support.labs import QUICK_FAILBACK, carries, faultctl, make_lab, scrape, wait_for, wait_for_rail
 
 ACCEPTED = 'messages_total{outcome="accepted"}'
 
 
 @pytest.fixture(scope="module")
 def shared_lab():
-    with make_lab(hosts=3) as lab:
+    short_probation = {"detection": {"degraded_loss": "1%"}}
+    with make_lab(QUICK_FAILBACK | short_probation, hosts=3) as lab:
         yield lab
 
 
