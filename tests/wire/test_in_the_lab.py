@@ -12,7 +12,15 @@ from railguard.common.keys import read_keys, write_keys
 from railguard.switchsim import flood, namespaces, processes
 from railguard.switchsim.faults import Fault
 from railguard.switchsim.traffic import Stream, StreamSpec
-from support.labs import QUICK_FAILBACK, carries, faultctl, make_lab, scrape, wait_for, wait_for_rail
+from support.labs import (
+    QUICK_FAILBACK,
+    carries,
+    faultctl,
+    make_lab,
+    scrape,
+    wait_for,
+    wait_for_rail,
+)
 
 ACCEPTED = 'messages_total{outcome="accepted"}'
 
