@@ -8,6 +8,7 @@ import errno
 import os
 import socket
 import struct
+import sys
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -90,7 +91,8 @@ class LinkMonitor:
                 overflowed = True
                 continue
             for kind, body in _messages(data):
-                if kind in (_RTM_NEWLINK, _RTM_DELLINK) and body[0] == socket.AF_UNSPEC:
+                is_link = kind in (_RTM_NEWLINK, _RTM_DELLINK) and len(body) >= _LINK.size
+                if is_link and body[0] == socket.AF_UNSPEC:
                     _, _, ifindex, flags, _ = _LINK.unpack_from(body)
                     flags = flags if kind == _RTM_NEWLINK else 0
                     states.append(
@@ -108,9 +110,11 @@ def read_queue(sock: socket.socket, ifindex: int) -> QueueStats:
     while True:
         for kind, body in _messages(sock.recv(1 << 16)):
             if kind == _RTM_NEWQDISC and (raw := _attribute(body[_TC.size :], _TCA_STATS)):
+                if len(raw) < _TC_STATS.size:
+                    raise OSError(errno.EBADMSG, os.strerror(errno.EBADMSG))
                 sent, _, drops, _, _, _, _, backlog = _TC_STATS.unpack_from(raw)
                 stats = QueueStats(sent, backlog, drops)
             elif kind == _NLMSG_ERROR:
-                if code := -struct.unpack_from("=i", body)[0]:
+                if code := -int.from_bytes(body[:4], sys.byteorder, signed=True):
                     raise OSError(code, os.strerror(code))
                 return stats

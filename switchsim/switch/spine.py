@@ -17,7 +17,7 @@ from railguard.common.units import MILLISECOND
 MISSES = 3
 
 _ECHO_REQUEST, _ECHO_REPLY = 8, 0
-_IP_HEADER, _ICMP_HEADER = 20, 4
+_ICMP_HEADER = 4
 
 
 def _echo_request(nonce: bytes) -> bytes:
@@ -37,11 +37,9 @@ class SpinePorts:
 
     def on_readable(self) -> None:
         for data, (source, _) in sockets.receive(self.socket):
-            icmp = data[_IP_HEADER:]
-            if source in self._unanswered and (icmp[0], icmp[_ICMP_HEADER:]) == (
-                _ECHO_REPLY,
-                self._nonce,
-            ):
+            icmp = data[4 * (data[0] & 0xF) :] if data else b""  # the IP header may have options
+            is_reply = icmp and icmp[0] == _ECHO_REPLY and icmp[_ICMP_HEADER:] == self._nonce
+            if is_reply and source in self._unanswered:
                 self._unanswered[source] = 0
 
     def on_due(self) -> None:
