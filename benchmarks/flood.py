@@ -7,6 +7,7 @@ receiver's link of a stream of 20,000 packets a second. The exit status is 3 if 
 
 import contextlib
 import itertools
+import os
 import random
 import statistics
 import time
@@ -43,6 +44,7 @@ QUICK_FAILBACK = {
 }
 WARM_UP_S, FAULT_S = 0.15, 0.1
 LIMIT_MS = 10
+*OTHER_CPUS, FLOOD_CPU = sorted(os.sched_getaffinity(0))
 
 
 @dataclass
@@ -112,7 +114,7 @@ def under(lab: Lab, messages: flood.Messages, kind: str, alone_s: float, trials:
     if kind == NONE:
         measure(lab, outcome, alone_s, trials)
     else:
-        with flood.Flood(lab, flood.KINDS[kind](messages)) as running:
+        with flood.Flood(lab, flood.KINDS[kind](messages), FLOOD_CPU) as running:
             measure(lab, outcome, alone_s, trials)
         outcome.sent, outcome.seconds = running.sent, running.seconds
     outcome.received = dict(received(lab) - before)
@@ -180,6 +182,8 @@ def main(kinds: tuple[str, ...], trials: int, alone_s: float) -> None:
         lifecycle.temporary("flood", Topology(hosts=3), True, QUICK_FAILBACK) as lab,
     ):
         messages = flood.Messages(lab, flood.record_failovers(lab))
+        # The streams inherit this, and so leave the flood its core. The agents go where they like.
+        os.sched_setaffinity(0, OTHER_CPUS or [FLOOD_CPU])
         for kind in kinds or (NONE, *flood.KINDS):
             outcomes[kind] = under(lab, messages, kind, alone_s, trials)
             run.raw[kind] = asdict(outcomes[kind])

@@ -156,12 +156,13 @@ class Flood:
     It runs from entering the context until leaving it, and for MAX_SECONDS at most.
     """
 
-    def __init__(self, lab: Lab, datagrams: Iterator[bytes]) -> None:
+    def __init__(self, lab: Lab, datagrams: Iterator[bytes], cpu: int | None = None) -> None:
         if lab.topology.hosts < 3 or not lab.topology.ipv4:
             raise UsageError("a flood needs a lab with IPv4 and three hosts or more")
         self.seconds = 0.0
         self._lab = lab
         self._datagrams = datagrams
+        self._cpu = cpu
         forking = multiprocessing.get_context("fork")
         self._sent = forking.RawValue("Q")
         self._process = forking.Process(target=self._send, args=(os.getpid(),), daemon=True)
@@ -187,6 +188,8 @@ class Flood:
             raise RailguardError(f"the flood failed, or reached its limit of {MAX_SECONDS} s")
 
     def _send(self, parent: int) -> None:
+        if self._cpu is not None:
+            os.sched_setaffinity(0, [self._cpu])
         ways, deadline = list(self._open_ways()), time.monotonic() + MAX_SECONDS
         while time.monotonic() < deadline and os.getppid() == parent:
             sent = 0
