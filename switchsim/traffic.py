@@ -138,6 +138,10 @@ class Stream:
             if source.wait():
                 raise _failure("source", source.communicate()[1])
 
+    @property
+    def source_pid(self) -> int:
+        return self._source.pid
+
     def wait(self) -> StreamResult:
         self._source.wait()
         return self.stop()
