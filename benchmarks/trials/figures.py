@@ -25,7 +25,9 @@ def collecting(run: Run) -> Iterator[list[Series]]:
 
 def no_errors(run: Run, errors: list[str]) -> None:
     if errors:
-        run.target("every trial ran", f"{len(errors)} errors, the first: {errors[0]}", False)
+        run.target(
+            "every trial ran as planned", f"{len(errors)} errors, the first: {errors[0]}", False
+        )
 
 
 def outages(trials: Iterable[Trial]) -> list[float]:

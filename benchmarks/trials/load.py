@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
+from railguard.agent.daemon import DETECTION_PRIORITY
 from railguard.switchsim import namespaces
 from railguard.switchsim.lab import Lab
 from railguard.switchsim.topology import MANAGEMENT
@@ -14,6 +15,7 @@ from railguard.switchsim.traffic import Stream, StreamSpec
 IDLE, BUSY = "idle", "4 busy loops"
 LOADS = (IDLE, BUSY)
 LOOPS = 4
+BELOW_DETECTORS, ABOVE_DETECTORS = 1, DETECTION_PRIORITY + 10
 _UNTIL_ORPHANED = "import os, sys\nwhile os.getppid() == int(sys.argv[1]): sum(range(10**6))"
 
 
@@ -29,16 +31,11 @@ def applied(lab: Lab, load: str) -> Iterator[None]:
 
 
 @contextmanager
-def stream(lab: Lab, spec: StreamSpec) -> Iterator[Stream]:
-    """It gets the lowest real-time priority, so that its rate holds.
+def stream(lab: Lab, spec: StreamSpec, priority: int = BELOW_DETECTORS) -> Iterator[Stream]:
+    """Its source runs in real time, so that the rate holds.
 
     A source that waits for the CPU sends nothing, and so loses nothing, through a short outage.
     """
-    policy, parameters = os.sched_getscheduler(0), os.sched_getparam(0)
-    with ExitStack() as cleanup:
-        os.sched_setscheduler(0, os.SCHED_FIFO, os.sched_param(1))  # children inherit it
-        try:
-            running = cleanup.enter_context(Stream(lab, spec))
-        finally:
-            os.sched_setscheduler(0, policy, parameters)
+    with Stream(lab, spec) as running:
+        os.sched_setscheduler(running.source_pid, os.SCHED_FIFO, os.sched_param(priority))
         yield running

@@ -22,6 +22,7 @@ from trials import blame, load
 from trials.contenders import ENDS, Contender, tally
 
 HARD_RATE, GRAY_RATE = 20_000, 50_000
+LEAST_OF_RATE = 0.95
 LONGEST_SERIES_NS = 3600 * SECOND
 RECOVERED_NS = 20 * MILLISECOND  # without loss, up to the repair
 GRAY_POLL_S = 0.05
@@ -107,6 +108,7 @@ class Series:
     load: str = load.IDLE
     trials: list[Trial] = field(default_factory=list)
     errors: list[str] = field(default_factory=list)
+    rate: int | None = None  # packets a second, as sent
     damaged: int = 0
     steal: float = 0
     misblamed: list[list[Message]] = field(default_factory=list)  # the events of such trials
@@ -144,7 +146,9 @@ def run(contender: Contender, series: Series, plans: Sequence[Plan], rate: int |
         stream = None
         if rate:
             spec = StreamSpec(ENDS["sender"], ENDS["receiver"], rate, duration_ns=LONGEST_SERIES_NS)
-            stream = cleanup.enter_context(load.stream(lab, spec))
+            # At the higher rate the source takes most of a core, and must give way.
+            priority = load.ABOVE_DETECTORS if rate <= HARD_RATE else load.BELOW_DETECTORS
+            stream = cleanup.enter_context(load.stream(lab, spec, priority))
         with surviving(series.errors):
             time.sleep(0.2)
             for plan in plans:
@@ -152,6 +156,11 @@ def run(contender: Contender, series: Series, plans: Sequence[Plan], rate: int |
         if stream:
             result = stream.stop()
             series.damaged += result.damaged
+            series.rate = round(result.sent * SECOND / (result.end_ns - result.start_ns))
+            if series.rate < LEAST_OF_RATE * spec.rate:
+                series.errors.append(
+                    f"the source sent {series.rate:,} of {rate:,} packets a second"
+                )
             spoilt = deal(result.gaps, trials)
             series.errors += [f"no recovery between {len(spoilt)} trials"] if spoilt else []
             trials = [trial for trial in trials if trial not in spoilt]

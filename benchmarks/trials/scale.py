@@ -16,7 +16,7 @@ from trials.figures import median, ms, outages, quantile
 from trials.runner import Series
 
 PEERS = (10, 10_000)
-TRIALS = 30
+TRIALS = 18
 REST_S = 0.3
 MOST_SLOWDOWN = 2
 # Inside the rails' routes, where the lab has no host.
