@@ -2,8 +2,10 @@ PYTHON ?= python3
 BIN := .venv/bin
 PACKAGES := agent bpf cli collective common fabric switchsim
 NATIVE := $(wildcard bpf/c/* switchsim/c/*)
+BENCHMARKS ?= failover datapath cost flood restarts simulation planner collectives
 
-.PHONY: setup system-packages demo test lint format bench bench-failover bench-collectives soak clean
+.PHONY: setup system-packages demo test lint format clean
+.PHONY: bench bench-failover bench-collectives simulate soak soak-agent fuzz
 
 setup: .venv/installed
 
@@ -35,14 +37,33 @@ format: setup
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
 
-bench: bench-failover bench-collectives
+# Runs the benchmarks named, and then the report. One that fails does not stop the others.
+define measure
+	@failed=""; \
+	for name in $(1) report; do \
+		echo "== benchmarks/$$name.py"; \
+		$(BIN)/python benchmarks/$$name.py || failed="$$failed $$name ($$?)"; \
+	done; \
+	[ -z "$$failed" ] || { echo "Missed a target (3) or failed:$$failed" >&2; exit 1; }
+endef
+
+bench: setup
+	$(call measure,$(BENCHMARKS))
 
 bench-failover: setup
-	$(BIN)/python benchmarks/failover.py
+	$(call measure,failover)
 
 bench-collectives: setup
-	$(BIN)/python benchmarks/planner.py
-	$(BIN)/python benchmarks/collectives.py
+	$(call measure,planner collectives)
+
+simulate: setup
+	$(call measure,simulation)
+
+soak-agent: setup
+	$(call measure,soak)
+
+fuzz: setup
+	RAILGUARD_FUZZ=long $(BIN)/pytest tests/fuzz
 
 soak: setup
 	TORCH_CPP_LOG_LEVEL=ERROR $(BIN)/pytest -s tests/soak_collectives.py

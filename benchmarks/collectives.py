@@ -1,6 +1,6 @@
 """All-reduce under faults, beside stock Gloo in the same run. Run as root, on an idle machine.
 
-It prints the tables of docs/evaluation.md, and exits with 3 if a figure misses its target.
+It writes build/bench/collectives.json, and exits with 3 if a figure misses its target.
 """
 
 import argparse
@@ -10,11 +10,13 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections import defaultdict
 from datetime import timedelta
+from itertools import product
 from pathlib import Path
 from typing import Any
 
+import results
 import torch
 import torch.distributed as dist
 
@@ -160,11 +162,6 @@ def as_rank(repeats: int, scenarios: bool) -> Figures:
     return found
 
 
-def cpu_ticks() -> list[int]:
-    """From user time to stolen time."""
-    return list(map(int, Path("/proc/stat").read_text().split()[1:9]))
-
-
 def run(hosts: int, rails: int, mode: str, arguments: argparse.Namespace) -> Figures:
     print(f"{hosts} hosts with {rails} rails, in {mode} mode", file=sys.stderr)
     topology = Topology(hosts, rails, rate_mbit=RATE_MBIT, mtu=arguments.mtu, slow_timers=True)
@@ -173,61 +170,95 @@ def run(hosts: int, rails: int, mode: str, arguments: argparse.Namespace) -> Fig
         tempfile.NamedTemporaryFile("r") as report,
     ):
         command = [sys.executable, __file__, "--repeats", str(arguments.repeats)]
-        before = cpu_ticks()
+        steal = results.Steal()
         jobs.run(lab, [*command, "--report", report.name, *["--scenarios"] * (mode == "protect")])
-        ticks = [after - each for each, after in zip(before, cpu_ticks(), strict=True)]
-        print(f"the hypervisor stole {ticks[-1] / sum(ticks):.1%} of the CPU", file=sys.stderr)
-        return {"shape": (hosts, rails), "mode": mode, **json.load(report)}
+        return {"shape": (hosts, rails), "mode": mode, "steal": steal.share(), **json.load(report)}
 
 
-def tables(runs: list[Figures], check: Callable[[bool], str]) -> Iterator[str]:
-    def head(*cells: str) -> Iterator[str]:
-        yield f"\n| hosts x rails | {' | '.join(cells)} |"
-        yield "|---" * (1 + len(cells)) + "|"
+def shape(lab: Figures) -> str:
+    return "{} x {}".format(*lab["shape"])
 
-    def row(run: Figures, *cells: str) -> str:
-        return "| {} x {} | {} |".format(*run["shape"], " | ".join(cells))
 
-    def steering(run: Figures) -> str:
-        return "on" if run["mode"] == "protect" else "off"
+def steering(lab: Figures) -> str:
+    return "on" if lab["mode"] == "protect" else "off"
 
-    yield from head(
-        *("steering", "reference, Mbit/s", "fault", "Railguard", "bound"),
-        *("stock Gloo", "Gloo, striped", "rebalanced ring"),
-    )
-    for run in runs:
-        for key, fault, target, bound in (
-            ("clean", "none", 0.9, 1),
-            ("lost", "one NIC", ONE_LOST_TARGETS[run["shape"]], run["bound"]),
-        ):
-            share = {name: mbit and mbit / run["reference"] for name, mbit in run[key].items()}
-            ours = f"**{share['ours']:.1%}**{check(share['ours'] >= target)}"
+
+def throughput(record: results.Run, labs: list[Figures]) -> None:
+    rows = []
+    for key, fault in (("clean", "none"), ("lost", "one NIC")):
+        ours: defaultdict[tuple[str, float], list[float]] = defaultdict(list)
+        for lab in labs:
+            share = {name: mbit and mbit / lab["reference"] for name, mbit in lab[key].items()}
+            least = 0.9 if key == "clean" else ONE_LOST_TARGETS[lab["shape"]]
+            ours[shape(lab), least].append(share["ours"])
             others = (
                 f"{share[name]:.1%}" if share[name] else "times out"
                 for name in ("gloo", "striped", "ring")
             )
-            yield row(
-                run, steering(run), f"{run['reference']:.1f}", fault, ours, f"{bound:.1%}", *others
-            )
-    yield from head("faults", "measured", "predicted", "ratio", "in Mbit/s")
-    for run in runs:
-        for name, (mbit, predicted) in run["scenarios"].items():
-            share, expected = mbit / run["reference"], predicted / (RATE_MBIT * run["shape"][1])
-            ratio = f"**{share / expected:.1%}**{check(abs(share / expected - 1) <= 0.1)}"
-            absolute = f"{mbit:.1f} of {predicted:.1f}"
-            yield row(run, name, f"{share:.1%}", f"{expected:.1%}", ratio, absolute)
+            bound = 1 if key == "clean" else lab["bound"]
+            first = shape(lab), steering(lab), f"{lab['reference']:.1f}", fault
+            rows.append([*first, f"**{share['ours']:.1%}**", f"{bound:.1%}", *others])
+        for (name, least), shares in ours.items():
+            when = "no fault" if key == "clean" else "one NIC lost"
+            text = f"{name}, {when}: at least {least:.0%} of the reference"
+            record.target(text, f"{min(shares):.1%} at worst", min(shares) >= least)
+    headings = ["hosts x rails", "steering", "reference, Mbit/s", "fault", "Railguard", "bound"]
+    record.table("throughput", [*headings, "stock Gloo", "Gloo, striped", "rebalanced ring"], rows)
+
+
+def predictions(record: results.Run, labs: list[Figures]) -> None:
+    rows, errors = [], []
+    for lab in labs:
+        for name, (mbit, predicted) in lab["scenarios"].items():
+            share, expected = mbit / lab["reference"], predicted / (RATE_MBIT * lab["shape"][1])
+            errors.append(abs(share / expected - 1))
+            shares = f"{share:.1%}", f"{expected:.1%}", f"**{share / expected:.1%}**"
+            rows.append([shape(lab), name, *shares, f"{mbit:.1f} of {predicted:.1f}"])
+    headings = ["hosts x rails", "faults", "measured", "predicted", "ratio", "in Mbit/s"]
+    record.table("predictions", headings, rows)
+    worst = max(errors)
+    record.target("within 10% of the plan's prediction", f"{worst:.1%} at worst", worst <= 0.1)
+
+
+def transitions(record: results.Run, labs: list[Figures]) -> None:
     cuts = ", ".join(f"{share:.0%}" for share in CUT_AT)
-    yield from head("steering", f"time when cut at {cuts}", "the 5 operations from failback")
-    for run in runs:
-        cut = ", ".join(f"{each:.2f}x" for each in run["interrupted"])
-        back = ", ".join(f"{each:.0%}" for each in run["failback"])
-        cut += check(max(run["interrupted"]) <= 2)
-        yield row(run, steering(run), cut, back + check(max(run["failback"]) >= 0.95))
-    yield from head("steering", "4 bytes, Railguard", "stock Gloo", "ratio")
-    for run in runs:
-        ours, stock = run["latency"]["ours_s"], run["latency"]["gloo_s"]
-        ratio = f"{ours / stock:.2f}x{check(ours <= 2 * stock)}"
-        yield row(run, steering(run), f"{ours * 1e3:.2f} ms", f"{stock * 1e3:.2f} ms", ratio)
+    record.table(
+        "transitions",
+        ["hosts x rails", "steering", f"time when cut at {cuts}", "the 5 operations from failback"],
+        (
+            [
+                shape(lab),
+                steering(lab),
+                ", ".join(f"{each:.2f}x" for each in lab["interrupted"]),
+                ", ".join(f"{each:.0%}" for each in lab["failback"]),
+            ]
+            for lab in labs
+        ),
+    )
+    slowest = max(max(lab["interrupted"]) for lab in labs)
+    text = "an interrupted operation takes at most twice as long"
+    record.target(text, f"{slowest:.2f}x at worst", slowest <= 2)
+    least = min(max(lab["failback"]) for lab in labs)
+    text = "95% of the throughput is back within 5 operations"
+    record.target(text, f"{least:.0%} at worst", least >= 0.95)
+
+
+def small_messages(record: results.Run, labs: list[Figures]) -> None:
+    rows, ratios = [], []
+    for lab in labs:
+        ours, stock = lab["latency"]["ours_s"], lab["latency"]["gloo_s"]
+        ratios.append(ours / stock)
+        times = f"{ours * 1e3:.2f} ms", f"{stock * 1e3:.2f} ms", f"{ours / stock:.2f}x"
+        rows.append([shape(lab), steering(lab), *times])
+    headings = ["hosts x rails", "steering", "4 bytes, Railguard", "stock Gloo", "ratio"]
+    record.table("small", headings, rows)
+    text = "4 bytes take at most twice stock Gloo's time"
+    record.target(text, f"{max(ratios):.2f}x at worst", max(ratios) <= 2)
+
+
+def summarise(record: results.Run, labs: list[Figures]) -> None:
+    for part in (throughput, predictions, transitions, small_messages):
+        part(record, labs)
 
 
 def main() -> None:
@@ -244,16 +275,12 @@ def main() -> None:
             arguments.report.write_text(json.dumps(found))
         dist.destroy_process_group()
         return
-    shapes = [shape for shape in ONE_LOST_TARGETS if arguments.hosts in (None, shape[0])]
-    runs = [run(*shape, mode, arguments) for shape in shapes for mode in ("protect", "observe")]
-    met = []
-
-    def check(meets: bool) -> str:
-        met.append(meets)
-        return "" if meets else " (missed)"
-
-    print("\n".join(tables(runs, check)))
-    sys.exit(0 if all(met) else 3)
+    shapes = [each for each in ONE_LOST_TARGETS if arguments.hosts in (None, each[0])]
+    with results.recording("collectives") as record:
+        labs = record.raw["labs"] = []
+        for (hosts, rails), mode in product(shapes, ("protect", "observe")):
+            labs.append(run(hosts, rails, mode, arguments))
+        summarise(record, labs)
 
 
 if __name__ == "__main__":

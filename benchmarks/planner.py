@@ -12,8 +12,8 @@ from dataclasses import dataclass
 from functools import partial
 
 import click
+import results
 
-from railguard.cli.output import print_table
 from railguard.collective.cluster import Host, Rail
 from railguard.collective.planner import plan
 from railguard.common.verdict import State
@@ -83,18 +83,18 @@ def measure(case: Case, seed: int) -> tuple[float, float]:
 @click.command()
 @click.option("--clusters", type=click.IntRange(1), default=9, help="For each case.")
 def main(clusters: int) -> None:
-    rows, missed = [], False
-    for case in CASES:
-        times_ms, parts = zip(*(measure(case, seed) for seed in range(clusters)), strict=True)
-        target = None
-        if case.target_ms:
-            met = max(times_ms) < case.target_ms
-            target = f"under {case.target_ms} ms: {'met' if met else 'MISSED'}"
-            missed |= not met
-        figures = f"{statistics.median(times_ms):.1f}", f"{max(times_ms):.1f}", f"{min(parts):.1%}"
-        rows.append([case.text, *figures, target])
-    print_table(["hosts x rails", "median ms", "slowest ms", "least of the bound", "target"], rows)
-    raise SystemExit(3 if missed else 0)
+    with results.recording("planner") as run:
+        rows = []
+        for case in CASES:
+            times_ms, parts = zip(*(measure(case, seed) for seed in range(clusters)), strict=True)
+            run.raw[case.text] = {"times_ms": times_ms, "of_bound": parts}
+            median, slowest = f"{statistics.median(times_ms):.1f} ms", f"{max(times_ms):.1f} ms"
+            rows.append([case.text, clusters, median, slowest, f"{min(parts):.1%}"])
+            if case.target_ms:
+                text = f"{case.text}: planned in under {case.target_ms} ms"
+                run.target(text, f"{slowest} at worst", max(times_ms) < case.target_ms)
+        headings = ["hosts x rails", "clusters", "median", "slowest cluster", "least of the bound"]
+        run.table("times", headings, rows)
 
 
 if __name__ == "__main__":

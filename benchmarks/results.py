@@ -6,7 +6,7 @@
         run.target("at most 5% of a core", f"{share:.1%}", share <= 0.05)
 
 That prints the tables, writes build/bench/cost.json, and exits with 3 if a target was missed.
-benchmarks/report.py puts the table in docs/evaluation.md, at the marker `cost/idle`.
+benchmarks/report.py puts the run's tables and targets in docs/evaluation.md.
 """
 
 import json
@@ -105,8 +105,8 @@ def percentile(values: Iterable[float], share: float) -> float:
     return ordered[max(0, math.ceil(share * len(ordered)) - 1)]
 
 
-def save(run: Run) -> Path:
-    path = folder() / f"{run.name}.json"
+def save(run: Run, where: Path | None = None) -> Path:
+    path = (where or folder()) / f"{run.name}.json"
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_suffix(".draft")
     draft.write_text(json.dumps({"version": VERSION, **asdict(run)}, separators=(",", ":")) + "\n")
