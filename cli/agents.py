@@ -138,7 +138,7 @@ def _warnings(agent: Message) -> Iterator[str]:
 @json_option
 def events(host: str | None, socket: Path | None, follow: bool, as_json: bool) -> None:
     """Print the journal: verdicts, failovers and peers."""
-    show = _print_json_line if as_json else _print_event
+    show = _print_json_line if as_json else print_event
     histories, errors = _ask_each(
         choose_agents(host, socket), lambda agent: (agent, list(agent.events()))
     )
@@ -177,7 +177,7 @@ def _print_json_line(event: Message) -> None:
     print_json(event, indent=None)
 
 
-def _print_event(event: Message) -> None:
+def print_event(event: Message) -> None:
     when = (
         datetime.fromisoformat(event["time"])
         .astimezone()

@@ -1,0 +1,1 @@
+"""Recording what the core was told, and telling another core the same."""

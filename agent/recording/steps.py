@@ -1,0 +1,24 @@
+"""What a recording's lines hold, for the recorder and the replay alike."""
+
+from typing import Any, get_type_hints
+
+from railguard.agent.core.actions import Action, UseChanged, VerdictChanged
+from railguard.agent.core.engine import Core
+from railguard.common.rpc import Message
+
+CORE_ARGUMENTS: dict[str, Any] = {
+    name: hint for name, hint in get_type_hints(Core.__init__).items() if name != "return"
+}
+
+
+def decisions(actions: list[Action], enforced: bool) -> list[Message]:
+    """The verdicts and moves among the actions, as the journal words them."""
+    events: list[Message] = []
+    for action in actions:
+        if isinstance(action, VerdictChanged):
+            events.append({"event": "verdict", "rail": action.rail, **action.verdict.as_json()})
+        elif isinstance(action, UseChanged):
+            rails = {name: list(getattr(action, name)) for name in ("left", "resumed", "in_use")}
+            kind = "failover" if action.left else "failback"
+            events.append({"event": kind, **rails, "enforced": enforced})
+    return events

@@ -1,0 +1,1 @@
+"""The real cores and relays of a whole cluster, on a made-up clock and network."""
