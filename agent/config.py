@@ -12,6 +12,8 @@ from pathlib import Path
 from railguard.agent.client import DEFAULT_SOCKET
 from railguard.agent.core.actions import Address
 from railguard.agent.core.settings import RailSettings, Settings, Source
+from railguard.agent.recording.file import MAX_MIB
+from railguard.agent.recording.recorder import RecordingConfig
 from railguard.bpf.structs import MAX_PEERS, MAX_RAILS
 from railguard.bpf.wire.announcement import Announcement, RailNotice
 from railguard.bpf.wire.codec import parse_name
@@ -43,12 +45,13 @@ class Config:
     rails: tuple[RailConfig, ...]
     peers: dict[str, Announcement]
     discover: tuple[Address, ...]
+    recording: RecordingConfig | None
 
 
 def read_config(path: Path) -> Config:
     """Raises ConfigError. Looks at nothing on the host but its name and its groups."""
     top = read_table(path).allow(
-        *("version", "name", "mode", "key_file", "state_dir", "discover"),
+        *("version", "name", "mode", "key_file", "state_dir", "discover", "recording"),
         *("control", "metrics", "journal", "detection", "detour", "failback", "rails", "peers"),
     )
     top.integer("version", VERSION, VERSION, VERSION)
@@ -67,7 +70,13 @@ def read_config(path: Path) -> Config:
         rails=_rails(top),
         peers={peer: rails for peer, rails in _peers(top).items() if peer != name},
         discover=tuple(top.parsed_list("discover", _address)),
+        recording=_recording(top.table("recording").allow("path", "max_mib")),
     )
+
+
+def _recording(table: Table) -> RecordingConfig | None:
+    max_bytes = table.integer("max_mib", 1, MAX_MIB, 256) << 20
+    return RecordingConfig(table.parsed("path", _path), max_bytes) if "path" in table else None
 
 
 def _settings(top: Table) -> Settings:

@@ -23,6 +23,7 @@ from railguard.agent.host.upkeep import Upkeep
 from railguard.agent.journal import Journal
 from railguard.agent.loop import Loop
 from railguard.agent.metrics import RELEASE, AgentCollector
+from railguard.agent.recording.recorder import Recorder
 from railguard.agent.scribe import Scribe
 from railguard.agent.startup import Startup
 from railguard.agent.status import outline, peer_status, rail_status
@@ -44,7 +45,11 @@ class Daemon:
     def __init__(self, config: Config) -> None:
         self._config = config
         self._mode = "protect" if config.settings.protect else "observe"
-        self._parts = parts = Startup(config)
+        recording = config.recording
+        self._recorder = recorder = recording and Recorder(
+            recording, config.name, RELEASE, self._warn
+        )
+        self._parts = parts = Startup(config, recorder.make_core) if recorder else Startup(config)
         self._core = core = parts.core
         self._journal = Journal(config.state_dir / "journal.jsonl", config.journal_events)
         self._datapath = datapath.Datapath()
@@ -81,7 +86,11 @@ class Daemon:
             gc.freeze()
             sys.setswitchinterval(SWITCH_INTERVAL_S)
             run_in_real_time(DETECTION_PRIORITY)
-            self._loop.run(stop)
+            try:
+                self._loop.run(stop)
+            finally:
+                if self._recorder:
+                    self._recorder.finish()
             self._scribe.finish()
 
     def _take_over(self) -> None:
@@ -116,6 +125,8 @@ class Daemon:
         jobs.append(self._parts.messenger.watch_keys_forever)
         if self._config.settings.protect:
             jobs.append(self._upkeep.run_forever)
+        if self._recorder:
+            jobs.append(self._recorder.record_forever)
         for job in jobs:
             threading.Thread(target=self._help, args=(job,), name=job.__name__, daemon=True).start()
 

@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+from collections.abc import Callable
 from dataclasses import replace
 
 from railguard.agent import store
@@ -17,7 +18,7 @@ from railguard.common.system import require_root
 
 
 class Startup:
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, make_core: Callable[..., Core] = Core) -> None:
         require_root("railguardd")
         self.key_file = KeyFile(config.key_file)
         self.nics = find_nics(config.rails)
@@ -37,7 +38,7 @@ class Startup:
             for name, listed in config.peers.items()
             if name not in memory.peers or not listed.addresses <= memory.peers[name].addresses
         }
-        self.core = Core(config.settings, rails, config.discover, replace(memory, peers=peers))
+        self.core = make_core(config.settings, rails, config.discover, replace(memory, peers=peers))
 
 
 def _lock(config: Config) -> None:

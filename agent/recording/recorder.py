@@ -7,11 +7,11 @@ one cannot be kept the recording ends there, and the agent carries on.
 import contextlib
 import hashlib
 import inspect
-import logging
 import os
 import threading
 import time
 from collections import deque
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -22,8 +22,6 @@ from railguard.agent.recording import file
 from railguard.agent.recording.codec import codec_for, fields_codec
 from railguard.agent.recording.steps import CORE_ARGUMENTS, decisions
 from railguard.common.errors import RailguardError
-
-log = logging.getLogger(__name__)
 
 MAX_BACKLOG = 20_000
 WRITE_GAP_S = 0.1
@@ -61,8 +59,10 @@ class _RecordedCore(Core):
 
 
 class Recorder:
-    def __init__(self, config: RecordingConfig, host: str, release: str) -> None:
-        self.problems: list[str] = []
+    def __init__(
+        self, config: RecordingConfig, host: str, release: str, warn: Callable[[str], None]
+    ) -> None:
+        self._warn = warn
         self._path, self._room = config
         self._about = {"host": host, "release": release}
         self._scratch = self._path.with_name(f".{self._path.name}.new")
@@ -101,8 +101,7 @@ class Recorder:
         self._core.steps.clear()
         os.close(self._descriptor)
         if not self._stopping.is_set():
-            self.problems.append(f"the recording in {self._path} has ended, because {reason}")
-            log.warning("%s", self.problems[0])
+            self._warn(f"the recording in {self._path} has ended, because {reason}")
         self._finished.set()
 
     def finish(self) -> None:
