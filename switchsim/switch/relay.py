@@ -1,7 +1,11 @@
 """Which reports a switch sends where, and when. No I/O.
 
 A change goes out and is relayed at once. Refreshes wait for the next period and travel merged,
-so a host gets one message from each of its ToRs however many switches the fabric has.
+so a host of a small fabric gets one message from each of its ToRs.
+
+In a large fabric that would take a byte a second for each port, on every rail of every host.
+There a report is relayed only while it tells of a fault, or of the end of one: to a reader, no
+report means that nothing is known, and that moves no traffic.
 """
 
 from collections.abc import Sequence
@@ -14,6 +18,7 @@ from railguard.common.units import MILLISECOND, SECOND
 REFRESH_NS = 500 * MILLISECOND
 REPEAT_NS = 5 * MILLISECOND
 LIFETIME_NS = 3 * SECOND  # three hops may each wait a period, and then one refresh may be lost
+SMALL_FABRIC = 32  # switches: the reports of as many fit one message
 
 
 class Send(NamedTuple):
@@ -28,37 +33,72 @@ class Relay:
         """`spines` is 0 for a ToR. Reports from others are only ever passed down."""
         self.due_ns = 0
         self._switch, self._spines, self._epoch = switch, spines, epoch
-        self._above, self._below = above, below
+        # Each spine starts elsewhere in the list, so that together they reach every ToR sooner.
+        first = switch % spines * len(below) // spines if spines else 0
+        self._above, self._below = above, [*below[first:], *below[:first]]
         self._store = ReportStore()
+        self._notable = ReportStore()
+        self._unrepeated = ReportStore()
+        self._own_is_unrepeated = False
+        self._refresh_ns = 0
         self._bitmap: Bitmap | None = None
         self._sequence = 0
 
     def on_bitmap(self, now_ns: int, bitmap: Bitmap) -> list[Send]:
         if bitmap == self._bitmap:
             return []
-        self._bitmap = bitmap
+        self._bitmap, self._own_is_unrepeated = bitmap, True
         self.due_ns = min(self.due_ns, now_ns + REPEAT_NS)
         return [Send(self._own(), [*self._above, *self._below])]
 
     def on_reports(self, now_ns: int, reports: list[Report]) -> list[Send]:
         news = [
-            each
-            for each in reports
-            if each.switch != self._switch and self._store.offer(now_ns, each)
+            each for each in reports if each.switch != self._switch and self._take(now_ns, each)
         ]
         if not news:
             return []
         self.due_ns = min(self.due_ns, now_ns + REPEAT_NS)
         return [Send(news, self._below)]
 
+    def _take(self, now_ns: int, report: Report) -> bool:
+        """True if it is news."""
+        was_known = report.switch in self._store.reports
+        changed = self._store.offer(now_ns, report)
+        if self._store.reports.get(report.switch) is not report:
+            return False
+        bitmap = report.bitmap
+        # A repair is kept for its own lifetime, which outlasts every report of the fault.
+        notable = bool(bitmap.tx_bad or bitmap.rx_bad or bitmap.down or (changed and was_known))
+        if notable:
+            self._notable.offer(now_ns, report)
+        if changed and (notable or self._is_small):
+            self._unrepeated.offer(now_ns, report)
+            return True
+        return False
+
+    @property
+    def _is_small(self) -> bool:
+        return len(self._store.reports) <= SMALL_FABRIC
+
     def on_due(self, now_ns: int) -> list[Send]:
-        self.due_ns = now_ns + REFRESH_NS
-        self._store.expire(now_ns)
-        return [self.all_for(now_ns, self._above), self.all_for(now_ns, self._below)]
+        """A refresh, or before that is due, a second copy of the news."""
+        if now_ns >= self._refresh_ns:
+            self._refresh_ns = now_ns + REFRESH_NS
+            self._store.expire(now_ns)
+            self._notable.expire(now_ns)
+            sends = [self.all_for(now_ns, self._above), self.all_for(now_ns, self._below)]
+        else:
+            own = self._own() if self._own_is_unrepeated else []
+            relayed = self._unrepeated.for_relay(now_ns)
+            sends = [Send(own, self._above), Send(own + relayed, self._below)]
+        self.due_ns = self._refresh_ns
+        self._unrepeated, self._own_is_unrepeated = ReportStore(), False
+        return sends
 
     def all_for(self, now_ns: int, addresses: Sequence[str]) -> Send:
         upward = any(address in self._above for address in addresses)
-        return Send(self._own() + ([] if upward else self._store.for_relay(now_ns)), addresses)
+        held = self._store if self._is_small else self._notable
+        return Send(self._own() + ([] if upward else held.for_relay(now_ns)), addresses)
 
     def _own(self) -> list[Report]:
         if self._bitmap is None:
