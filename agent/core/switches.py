@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 
-from railguard.bpf.wire.bitmap import Bitmap, ports_in
+from railguard.bpf.wire.bitmap import MAX_PORTS, Bitmap, ports_in
 from railguard.bpf.wire.reports import Report, ReportStore
 from railguard.common.verdict import Cause, Direction, State, Verdict
 
@@ -41,7 +41,8 @@ class SwitchView:
         """A ToR that answers our own probes has only lost its uplinks, which is no rail's fault."""
         dead = self.lost - alive
         changed, self._dead = dead ^ self._dead, dead
-        return [(tor, port) for tor in changed for port in range(self._port_counts.get(tor, 0))]
+        counts = self._port_counts  # a large fabric relays nothing of a ToR that is well
+        return [(tor, port) for tor in changed for port in range(counts.get(tor, MAX_PORTS))]
 
     def finding(self, port: Port | None) -> Verdict | None:
         """None: nothing current is known."""
