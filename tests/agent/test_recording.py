@@ -24,7 +24,7 @@ from support import world as worlds
 
 def record(path, story, max_bytes=1 << 20):
     """The whole story happens before the writer starts, as if the disk had hung."""
-    taker = Recorder(RecordingConfig(path, max_bytes), "h0", "1.0")
+    taker = Recorder(RecordingConfig(path, max_bytes), "h0", "1.0", print)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(worlds, "Core", taker.make_core)
         world = worlds.running()
@@ -140,12 +140,13 @@ def test_a_full_disk_is_a_warning(tmp_path, monkeypatch):
     def refuse(*_):
         raise OSError(28, os.strerror(28))
 
-    taker = Recorder(RecordingConfig(tmp_path / "full", 1 << 20), "h0", "1.0")
+    warnings = []
+    taker = Recorder(RecordingConfig(tmp_path / "full", 1 << 20), "h0", "1.0", warnings.append)
     monkeypatch.setattr(worlds, "Core", taker.make_core)
     worlds.World()
     monkeypatch.setattr(os, "write", refuse)
     taker.record_forever()
-    assert "No space left" in taker.problems[0]
+    assert "No space left" in warnings[0]
 
 
 def test_nonces_are_not_written(tmp_path):

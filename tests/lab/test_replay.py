@@ -4,6 +4,8 @@ import tomllib
 
 import tomli_w
 
+from railguard.agent.recording.replay import Replay
+from railguard.switchsim.faults import Fault, Kind
 from railguard.switchsim.traffic import Stream, StreamSpec
 from support.labs import faultctl, make_lab, wait_for, wait_for_rail
 
@@ -29,22 +31,23 @@ def test_a_replay_equals_the_journal_even_after_kill_9(tmp_path):
             lab.start_agent(host)
         lab.wait_until_ready()
 
-        def replayed():
-            result = faultctl(name, "replay", path, "--json")
-            assert result.returncode == 0, result.stderr
-            return decisions(map(json.loads, result.stdout.splitlines()))
-
         with Stream(lab, StreamSpec(rate=5000, duration_ns=60 * 10**9)):
-            faultctl(name, "inject", "h0/rail0", "loss", "5%")
+            lab.inject(Fault("h0/rail0", Kind.LOSS, "5%"))
             wait_for_rail(lab, "h0/rail0", state="degraded")
-        faultctl(name, "inject", "h1/rail1", "blackhole")
-        faultctl(name, "inject", "h0/rail0", "blackhole")
+        lab.inject(Fault("h1/rail1", Kind.BLACKHOLE))
+        wait_for_rail(lab, "h1/rail1", state="down")
+        lab.inject(Fault("h0/rail0", Kind.BLACKHOLE))
         wait_for_rail(lab, "h0/rail0", state="down")
         journal = wait_for(
-            lambda: (events := decisions(lab.agent("h0").events())) == replayed() and events,
+            lambda: (
+                (events := decisions(lab.agent("h0").events())) == decisions(Replay(path))
+                and events
+            ),
             "the replay to equal the journal",
         )
         lab.stop("h0", signal.SIGKILL)
-        assert replayed()[: len(journal)] == journal
+    result = faultctl(name, "replay", path, "--json")
+    assert result.returncode == 0, result.stderr
+    assert decisions(map(json.loads, result.stdout.splitlines()))[: len(journal)] == journal
     seen = {(event.get("rail"), event.get("state")) for event in journal}
     assert {("rail0", "degraded"), ("rail0", "down"), ("h1/rail1", "down")} <= seen

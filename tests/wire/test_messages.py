@@ -126,3 +126,28 @@ def test_a_tor_sends_only_its_own_report_upward():
     tor.on_reports(0, [report(1), report(0, 99)])
     sent = {send.addresses[0]: [each.switch for each in send.reports] for send in tor.on_due(0)}
     assert sent == {"spine": [0], "host": [0, 1]}
+
+
+def test_a_repeat_carries_only_the_news():
+    spine = Relay(1000, 2, 1, above=[], below=["tor0", "tor1"])
+    spine.on_reports(0, [report(0), report(1)])
+    spine.on_due(0)
+    spine.on_reports(MILLISECOND, [report(1, 2, down=4)])
+    assert [each.switch for each in spine.on_due(spine.due_ns)[-1].reports] == [1]
+    assert spine.due_ns == REFRESH_NS
+
+
+def test_a_large_fabric_relays_a_fault_and_its_repair_and_nothing_else():
+    spine = Relay(1000, 2, 1, above=[], below=["tor0"])
+
+    def refresh(number, **planes):
+        others = [report(tor, number) for tor in range(100) if tor != 50]
+        news = spine.on_reports(number * REFRESH_NS, [*others, report(50, number, **planes)])
+        return bool(news), [each.switch for each in spine.on_due(number * REFRESH_NS)[-1].reports]
+
+    refresh(1)
+    assert refresh(2) == (False, [])
+    assert refresh(3, down=4) == (True, [50])
+    assert [refresh(number, down=4) for number in range(4, 20)] == [(False, [50])] * 16
+    assert refresh(20) == (True, [50])
+    assert [refresh(number)[1] for number in range(21, 27)] == [[50]] * 5 + [[]]
