@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from railguard.agent.core import actions as do
@@ -10,7 +11,7 @@ from railguard.agent.core.engine import Core
 from railguard.agent.core.settings import RailSettings, Settings
 from railguard.agent.host import sampler
 from railguard.agent.scribe import SAVE_GAP_S
-from railguard.bpf.wire import announcement
+from railguard.bpf.wire import announcement, flare
 from railguard.bpf.wire.channel import Challenge, Kind
 from railguard.bpf.wire.link import Echo
 from railguard.common.units import MICROSECOND, SECOND
@@ -19,7 +20,8 @@ from railguard.switchsim.simulation.host import Host, address_of, rail_at
 from railguard.switchsim.simulation.invariants import Inspector, Truth
 from railguard.switchsim.simulation.network import Datagram, Network
 
-ECHO_NS = 20 * MICROSECOND, 120 * MICROSECOND
+ECHO_NS = 20 * MICROSECOND, 90 * MICROSECOND
+CALL_NS = 20 * MICROSECOND, 300 * MICROSECOND
 SAMPLE_NS = 50 * MICROSECOND, 1000 * MICROSECOND
 
 
@@ -47,9 +49,10 @@ class Agent:
         slots = range(len(host.links))
         rails = [(RailSettings(f"rail{slot}"), (address_of(host.number, slot),)) for slot in slots]
         seeds = [address_of(other, slot) for other in host.job for slot in slots]
-        self.core = Core(around.settings, rails, seeds, host.saved)
+        memory = replace(host.saved, serial=clock.now_ns // MICROSECOND)
+        self.core = Core(around.settings, rails, seeds, memory)
         self._inspector = Inspector(host, self.core, around.truth)
-        host.load_maps()
+        host.load_maps(self._on_call)
         self._perform(self.core.start(clock.now_ns))
         self._follow_core()
         for slot in slots:
@@ -58,6 +61,7 @@ class Agent:
 
     def kill(self) -> None:
         self.is_dead, self.awake_since_ns = True, None
+        self.host.post.timer_runs = False
 
     def stall(self, duration_ns: int) -> None:
         self._stalls += 1
@@ -86,7 +90,18 @@ class Agent:
         self.post(self._handle, seen.CarrierChanged(slot, True, self.host.links[slot].carrier))
 
     def on_datagram(self, datagram: Datagram) -> None:
-        self.post(self._open, datagram)
+        if not datagram.data.startswith(flare.MAGIC):
+            self.post(self._open, datagram)
+        elif (peer := self.host.take_flare(datagram.data[len(flare.MAGIC) :])) is not None:
+            self._network.tally["flares"] += 1
+            self.post(self._handle, seen.FlareArrived(peer))
+
+    def _on_call(self, slot: int) -> None:
+        self._clock.after(self._rng.randint(*CALL_NS), self.post, self._read_call, slot)
+
+    def _read_call(self, slot: int) -> None:
+        watch = self.host.sentries[slot].watch()
+        self._handle(seen.SentryCalled(slot, self.host.links[slot].counts(), watch))
 
     def _sleep(self) -> None:
         due_ns = min(self.core.due_ns, *[rail.prober.due_ns for rail in self.core.rails])
@@ -104,7 +119,8 @@ class Agent:
         now_ns = self._clock.now_ns
         for rail, link in zip(self.core.rails, self.host.links, strict=True):
             if rail.prober.due_ns <= now_ns:
-                self._handle(seen.ProbeDue(rail.slot, link.counts()))
+                watch = self.host.sentries[rail.slot].watch()
+                self._handle(seen.ProbeDue(rail.slot, link.counts(), watch))
         if self.core.due_ns <= now_ns:
             self._handle(seen.Tick())
         self._sleep()
@@ -131,6 +147,22 @@ class Agent:
                 case do.SendTests(slot, frames):
                     host.links[slot].enqueue(frames, is_test=True)
                     host.links[slot].advance()
+                case do.PostSentry(slot):
+                    host.sentries[slot].take_post(action)
+                case do.HandOver(slot):
+                    host.sentries[slot].take_colours(action)
+                case do.Recall(slot):
+                    host.sentries[slot].counting = False
+                case do.SetDetour(slot, active):
+                    if active or host.post.detour == slot:
+                        host.links[slot].stir()
+                        host.post.set_detour(slot if active else None)
+                case do.SendFlares(slot, serial, destinations):
+                    self._send(destinations, flare.MAGIC + self._token(host.name, serial, slot))
+                case do.ExpectFlares(peer, name, _, serial, rails):
+                    host.expect_flares(peer, (self._token(name, serial, n) for n in range(rails)))
+                case do.EndPeerDetour(peer):
+                    host.flared.discard(peer)
                 case do.SampleNic(slot):
                     self._clock.after(self._rng.randint(*SAMPLE_NS), self.post, self._sample, slot)
                 case do.Announce():
@@ -151,7 +183,8 @@ class Agent:
     def _probe(self, probes: do.SendProbes) -> None:
         link, now_ns = self.host.links[probes.rail], self._clock.now_ns
         link.advance()
-        link.colour = probes.colour if probes.marking else None
+        if probes.colour is not None:
+            link.colour = probes.colour if probes.marking else None
         for _ in range(probes.copies):
             if echo := link.probe(probes):
                 delay_ns = self._rng.randint(*ECHO_NS)
@@ -174,9 +207,15 @@ class Agent:
 
     def _announce(self, action: do.Announce) -> None:
         self._latest = announcement.encode(action.announcement), action.lifetime_ns
-        data = self._channel.seal(Kind.ANNOUNCEMENT, *self._latest)
+        self._send(action.destinations, self._channel.seal(Kind.ANNOUNCEMENT, *self._latest))
+
+    def _token(self, sender: str, serial: int, slot: int) -> bytes:
+        label = flare.label(sender, serial, slot)
+        return self._channel.derive(self._channel.signing_key_id, label) or b""
+
+    def _send(self, destinations: tuple[tuple[int, do.Address], ...], data: bytes) -> None:
         self._trace.add(data)
-        for slot, address in action.destinations:
+        for slot, address in destinations:
             self._network.send(self.host.links[slot].name, rail_at(address), data)
 
     def _open(self, datagram: Datagram) -> None:
@@ -189,7 +228,9 @@ class Agent:
             self._handle(seen.ReportsArrived(self._network.decode_reports(opened.body)))
         elif opened.kind == Kind.ANNOUNCEMENT:
             told = announcement.decode(opened.body)
-            arrival = seen.AnnouncementArrived(opened.sender, told, opened.lifetime_ns)
+            arrival = seen.AnnouncementArrived(
+                opened.sender, told, opened.lifetime_ns, opened.key_id
+            )
             self._handle(arrival, datagram.sent_ns)
         elif self._latest:
             answer = self._channel.seal(Kind.ANNOUNCEMENT, *self._latest, opened.nonce)

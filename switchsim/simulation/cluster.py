@@ -20,8 +20,9 @@ from railguard.switchsim.simulation.link import Link
 from railguard.switchsim.simulation.network import Datagram, Network
 from railguard.switchsim.switch.tor import bitmap_of
 
-# The defaults, but that a flapping rail is not held back for minutes.
-SETTINGS = Settings(protect=True, max_hold_ns=4 * SECOND)
+# The defaults, but that a flapping rail is not held back for minutes, and that one storm can
+# reach the limit on moves.
+SETTINGS = Settings(protect=True, max_hold_ns=4 * SECOND, returns_per_minute=2)
 BOOT_NS = 100 * MILLISECOND  # processes start at any time within this
 _LIMITS = {
     "hosts": (2, 1 << 16),
@@ -88,7 +89,7 @@ class Cluster:
             links.append(link)
         # A job's hosts are spread out, so that its news has to cross the spines.
         jobs = -(-shape.hosts // shape.job)
-        return Host(number, links, range(number % jobs, shape.hosts, jobs))
+        return Host(number, links, range(number % jobs, shape.hosts, jobs), SETTINGS, self.clock)
 
     def _deliver(self, host: str, datagram: Datagram) -> None:
         if agent := self.agents.get(host):

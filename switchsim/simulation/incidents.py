@@ -14,7 +14,7 @@ LONGEST_NS = SECOND
 HARD = Damage(carrier=False), Damage(1, 1), Damage(tx_loss=1), Damage(rx_loss=1)
 BUSY_RATE = 20_000
 # By when a fault must have its verdict. The gray one has by then lost 60 packets or so.
-HARD_DEADLINE_NS = 30 * MILLISECOND
+HARD_DEADLINE_NS = 20 * MILLISECOND
 GRAY_DEADLINE_NS, PLAINLY_LOSSY = 300 * MILLISECOND, 0.01
 
 
@@ -95,7 +95,11 @@ class Incidents:
         self._jam(host, slot, Jam(until_ns=self._clock.now_ns + duration_ns), duration_ns)
 
     def congestion(self, host: Host, slot: int, duration_ns: int) -> Jam:
-        jam = Jam(self._rng.randrange(50 * MILLISECOND), self._rng.choice((0, 0.001, 0.2)))
+        jam = Jam(
+            self._rng.randrange(50 * MILLISECOND),
+            self._rng.choice((0, 0.001, 0.2)),
+            holds_probes=self._rng.random() < 0.5,
+        )
         self._jam(host, slot, jam, duration_ns)
         return jam
 
@@ -128,7 +132,7 @@ class Incidents:
 
     def _reload(self, tor: int) -> None:
         for link in self._cluster.links_of[tor]:
-            link.load_switch()
+            link.reload_switch()
         self._cluster.fabric.tors[tor].start()
 
     def _make_busy(self, host: Host, slot: int) -> None:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from railguard.agent.core import actions as do
 from railguard.agent.core import evidence as seen
+from railguard.agent.core.detours import NEEDLESS_BURST, NEEDLESS_EVERY_NS
 from railguard.agent.core.engine import Core
 from railguard.agent.core.peers import Peer
 from railguard.bpf.wire.reports import Report
@@ -18,8 +19,8 @@ from railguard.switchsim.simulation.link import Link
 # on its way it may be late, or wait for a stalled agent.
 STALE_NEWS_NS = 8 * SECOND
 
-_ROUTINE_EVIDENCE = seen.ProbeDue, seen.EchoArrived, seen.NicSample
-_ROUTINE_ACTIONS = do.SendProbes, do.SendTests, do.SampleNic
+_ROUTINE_EVIDENCE = seen.ProbeDue, seen.SentryCalled, seen.EchoArrived, seen.NicSample
+_ROUTINE_ACTIONS = do.SendProbes, do.SendTests, do.SampleNic, do.HandOver
 
 
 class Violation(Exception):  # noqa: N818
@@ -41,6 +42,8 @@ class Inspector:
         self._links, self._tally = truth
         self._own = core.own
         self._out_of_service = {rail.name for rail in core.rails if not rail.health.in_service}
+        self._returns_ns: list[int] = []
+        self._needless_ns: list[int] = []
         self._announced_ns: dict[str, int] = {}
         self._newest: dict[int, tuple[Report, int]] = {}  # by switch, with its expiry
 
@@ -55,8 +58,13 @@ class Inspector:
         for action in news:
             if isinstance(action, do.VerdictChanged):
                 self._check_verdict(now_ns, action)
+            elif isinstance(action, do.DetourChanged):
+                self._check_detour(now_ns, action)
+            elif isinstance(action, do.HoldChanged) and action.reason:
+                self._tally[f"holds for {action.reason}"] += 1
         if self._core.own != self._own:
-            self._check_move(now_ns)
+            self._check_move()
+            self._check_return(now_ns)
         self._own = self._core.own
         if isinstance(evidence, seen.AnnouncementArrived):
             self._check_announcement(evidence, sent_ns)
@@ -83,16 +91,43 @@ class Inspector:
             recent = link.damages or now_ns - (link.damaged_ns or 0) < STALE_NEWS_NS
             self._require(recent, "only a bad link is blamed", f"{detail}, long after its repair")
 
-    def _check_move(self, now_ns: int) -> None:
+    def _check_detour(self, now_ns: int, change: do.DetourChanged) -> None:
+        if change.active:
+            self._tally["detours"] += 1
+            self._require(
+                len(self._own.in_use) > 1, "the last working rail is never left", "detours from it"
+            )
+        elif change.needless:
+            self._tally["needless detours"] += 1
+            self._check_rate(now_ns, self._needless_ns, NEEDLESS_BURST, NEEDLESS_EVERY_NS)
+
+    def _check_return(self, now_ns: int) -> None:
+        """Leaving rails that are all dead is never held back."""
+        before, rate = self._own.in_use, self._core.settings.returns_per_minute
+        if set(self._core.own.in_use) - set(before) and not self._are_dead(before):
+            self._check_rate(now_ns, self._returns_ns, rate, 60 * SECOND // rate)
+
+    def _check_rate(self, now_ns: int, times_ns: list[int], burst: int, every_ns: int) -> None:
+        times_ns.append(now_ns)
+        for count, since_ns in enumerate(reversed(times_ns), 1):
+            self._require(
+                count <= burst + (now_ns - since_ns) // every_ns,
+                "moves respect the rate limit",
+                f"moved {count} times in {(now_ns - since_ns) / SECOND:g} s",
+            )
+
+    def _are_dead(self, slots: tuple[int, ...]) -> bool:
+        healths = (self._core.rails[slot].health for slot in slots)
+        return all(
+            each.verdict.state == State.DOWN and each.probation_since_ns is None for each in healths
+        )
+
+    def _check_move(self) -> None:
         self._tally["moves"] += 1
         rails, in_use = self._core.rails, self._core.own.in_use
         invariant = "the last working rail is never left"
         self._require(in_use, invariant, "uses no rail")
-        all_dead = all(
-            rails[slot].health.verdict.state == State.DOWN
-            and rails[slot].health.probation_since_ns is None
-            for slot in in_use
-        )
+        all_dead = self._are_dead(in_use)
         for slot in set(self._own.in_use) - set(in_use):
             rail = rails[slot]
             self._require(not rail.health.in_service, invariant, f"left {rail.name}, in service")

@@ -1,14 +1,14 @@
 """One rail: a NIC with its queue and counters, the wire, and the switch's port.
 
 Data moves in batches, whenever something looks at the link. Heartbeats are events only while
-the link is in trouble; otherwise their number is worked out.
+the link is stirred, by trouble or a change; otherwise their number is worked out.
 """
 
 import math
 import random
 from collections import deque
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from railguard.agent.core.actions import SendProbes
 from railguard.agent.core.evidence import NicSample
@@ -22,6 +22,7 @@ from railguard.switchsim.switch.tor import HEARTBEAT_NS
 
 PACKET_BYTES = 4200
 SPEED_MBIT = 400_000
+STIRRED_NS = 4 * HEARTBEAT_NS  # after the trouble, so that the sentry meets what it lost
 
 
 class Damage(NamedTuple):
@@ -36,6 +37,15 @@ class Jam(NamedTuple):
     delay_ns: int = 0
     drop_share: float = 0
     until_ns: int = 0  # nothing leaves before this
+    holds_probes: bool = False  # those that a sentry makes from data share its queue
+
+
+class Watcher(Protocol):
+    @property
+    def is_settled(self) -> bool: ...
+    def catch_up(self) -> None: ...
+    def on_stir(self) -> None: ...
+    def on_heartbeat_echo(self) -> None: ...
 
 
 def binomial(rng: random.Random, trials: int, chance: float) -> int:
@@ -65,10 +75,13 @@ class Link:
         self._now_ns = clock.now_ns
         self._queue: deque[tuple[int, int | None, int, bool]] = deque()
         self._queued = self._dequeued = self._queue_drops = 0
-        self._beating = False
+        self.data_heard = 0
+        self.watcher: Watcher | None = None
+        self.is_stirred = False
+        self._stirred_until_ns = 0
         self._flags = 0
         self.load_host()
-        self.load_switch()
+        self._load_switch()
 
     def load_host(self) -> None:
         """Each run of the agent has new maps."""
@@ -76,13 +89,17 @@ class Link:
         self.packets = [[0] * COLOURS for _ in (TX, RX)]
         self.heartbeats = 0
 
-    def load_switch(self) -> None:
+    def reload_switch(self) -> None:
+        self.stir()
+        self._load_switch()
+
+    def _load_switch(self) -> None:
         self.port = Port(MODULUS - self._rng.randrange(5000))  # so that its counts wrap early
         self.boot = self._rng.getrandbits(32)
         self.disturbed_ns = self._clock.now_ns
 
     def change(self, add: Damage | None = None, remove: Damage | None = None) -> None:
-        self.advance()
+        self.stir()
         self.damaged_ns = self._clock.now_ns
         self.damages += [add] if add else []
         if remove:
@@ -96,12 +113,22 @@ class Link:
             self.carrier, self.port.flags, self.port.colour = carrier, 0, None
             self.on_flags()
             self.on_carrier()
-        if not self._beating:
-            self._beating = True
-            self._clock.at((self._clock.now_ns // HEARTBEAT_NS + 1) * HEARTBEAT_NS, self._beat)
+
+    def stir(self) -> None:
+        """Before anything changes."""
+        self.advance()
+        now_ns = self._clock.now_ns
+        self._stirred_until_ns = now_ns + STIRRED_NS
+        if not self.is_stirred:
+            if self.watcher:
+                self.watcher.catch_up()
+            self.is_stirred = True
+            self._clock.at((now_ns // HEARTBEAT_NS + 1) * HEARTBEAT_NS, self._beat)
+        if self.watcher:
+            self.watcher.on_stir()
 
     def set_jam(self, jam: Jam) -> None:
-        self.advance()
+        self.stir()
         self.jam, self.disturbed_ns = jam, self._clock.now_ns
 
     def set_rate(self, rate: int) -> None:
@@ -110,7 +137,7 @@ class Link:
 
     def lose_burst(self, direction: int, packets: int) -> None:
         """Packets that were counted on leaving, and all lost at one instant."""
-        self.advance()
+        self.stir()
         sender, colour = (
             (self.packets, self.colour) if direction == TX else (self.port.counts, self.port.colour)
         )
@@ -124,7 +151,7 @@ class Link:
     def advance(self) -> None:
         now_ns, then_ns = self._clock.now_ns, self._now_ns
         self._now_ns = now_ns
-        if not self._beating and (beats := now_ns // HEARTBEAT_NS - then_ns // HEARTBEAT_NS):
+        if not self.is_stirred and (beats := now_ns // HEARTBEAT_NS - then_ns // HEARTBEAT_NS):
             self.heartbeats += beats
             if not self.port.flags & MANAGED:
                 self.port.on_heartbeat_echo()
@@ -132,7 +159,7 @@ class Link:
             packets := (now_ns * self.rate) // SECOND - then_ns * self.rate // SECOND
         ):
             self.enqueue(packets, is_test=False)
-            self._to_host(packets)
+            self.data_heard += self._to_host(packets)
         while self._queue and self.jam.until_ns <= now_ns and self._queue[0][0] <= now_ns:
             self._to_switch(*self._queue.popleft()[1:])
         self._notice_flags()
@@ -155,10 +182,12 @@ class Link:
             if is_test:
                 self._to_host(arrived)
 
-    def _to_host(self, packets: int) -> None:
+    def _to_host(self, packets: int) -> int:
+        arrived = packets - binomial(self._rng, packets, self.loss[RX])
         if (colour := self.port.colour) is not None:
             self.port.counts[RX][colour] += packets
-            self.packets[RX][colour] += packets - binomial(self._rng, packets, self.loss[RX])
+            self.packets[RX][colour] += arrived
+        return arrived
 
     def _beat(self) -> None:
         self.advance()
@@ -168,11 +197,20 @@ class Link:
                 self.heartbeats += 1
                 if self.survives(TX):
                     self.port.on_heartbeat_echo()
+                    if self.watcher:
+                        self.watcher.on_heartbeat_echo()
             self._notice_flags()
-        self._beating = self.carrier and bool(
-            self.damages or self.port.unanswered or self.port.flags & (TX_DEAD | RX_DEAD)
-        )
-        if self._beating:
+        if (
+            self.damages
+            or self.jam != Jam()
+            or self._queue
+            or self.port.unanswered
+            or self.port.flags & (TX_DEAD | RX_DEAD)
+            or (self.watcher and not self.watcher.is_settled)
+        ):
+            self._stirred_until_ns = self._clock.now_ns + STIRRED_NS
+        self.is_stirred = self._clock.now_ns < self._stirred_until_ns
+        if self.is_stirred:
             self._clock.after(HEARTBEAT_NS, self._beat)
 
     def _notice_flags(self) -> None:

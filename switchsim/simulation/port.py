@@ -44,7 +44,7 @@ class Port:
             self.flags &= ~flag
         self.score[direction], self._events[direction] = min(score, 2 * ALARM_SCORE), events
 
-    def on_probe(self, colour: int, heartbeats: int, tally: Tally) -> None:
+    def on_probe(self, colour: int | None, heartbeats: int, tally: Tally) -> None:
         if heartbeats & 0xFF != self._heartbeats:
             self.on_heartbeat_echo()
         self._heartbeats = heartbeats & 0xFF
@@ -53,7 +53,8 @@ class Port:
             counted = [way[tally.colour] for way in self.counts]
             self.weigh_loss(TX, signed(tally.tx_count - counted[TX]), tally.tx_packets)
             self.weigh_loss(RX, signed(counted[RX] - tally.rx_count), tally.rx_packets)
-        self.colour = colour
+        if colour is not None:
+            self.colour = colour
         self.on_frame()
 
     def on_heartbeat_echo(self) -> None:

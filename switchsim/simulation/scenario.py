@@ -113,6 +113,8 @@ class _Scenario:
                     yield f"{host.name}/{rail.name} is {state}"
             if sum(peer.heard for peer in core.peers) != len(host.job) - 1:
                 yield f"{host.name} does not hear all its peers"
+            if host.post.detour is not None or host.flared:
+                yield f"{host.name} keeps a detour"
             for peer in core.peers:
                 row = host.row_of(peer.number)
                 if row.avoid_local or row.avoid_peer:
