@@ -5,7 +5,6 @@ ends, however it ends, its programs stay attached and traffic keeps its paths.
 """
 
 import contextlib
-import gc
 import logging
 import sys
 import threading
@@ -14,6 +13,7 @@ from collections.abc import Callable
 
 from prometheus_client import CollectorRegistry, ProcessCollector, start_http_server
 
+from railguard.agent import heap
 from railguard.agent.config import Config
 from railguard.agent.control import Control
 from railguard.agent.core.evidence import Reset
@@ -53,6 +53,7 @@ class Daemon:
         self._core = core = parts.core
         self._journal = Journal(config.state_dir / "journal.jsonl", config.journal_events)
         self._datapath = datapath.Datapath()
+        heap.release_unused()
         for nic in parts.nics:
             self._datapath.add_rail(nic.ifindex, nic.mtu, nic.mac, nic.addresses)
         self._scribe = Scribe(config.name, core, self._journal, parts.state_path, parts.epoch)
@@ -82,8 +83,7 @@ class Daemon:
             self._scribe.save()  # the new epoch, before any message bears it
             self._start_helpers()
             control.start()
-            gc.collect()
-            gc.freeze()
+            heap.settle()
             sys.setswitchinterval(SWITCH_INTERVAL_S)
             run_in_real_time(DETECTION_PRIORITY)
             try:

@@ -25,7 +25,7 @@ from railguard.switchsim.traffic import StreamSpec
 
 HOST = "h0"
 CPU_TARGET, MEMORY_TARGET_MB = 0.05, 60
-RATE = 20_000
+RATE = 40_000  # packets a second, over all streams
 LOADS = {
     "idle": [],
     "sending on both rails": [("h0/rail0", "h1/rail0"), ("h0/rail1", "h1/rail1")],
@@ -60,7 +60,9 @@ def measure(
     assert pid
     with ExitStack() as running:
         for source, destination in streams:
-            spec = StreamSpec(source, destination, RATE, duration_ns=int(seconds + 10) * SECOND)
+            spec = StreamSpec(
+                source, destination, RATE // len(streams), duration_ns=int(seconds + 10) * SECOND
+            )
             running.enter_context(load.stream(lab, spec))
         time.sleep(1.5)
         began_ns, used_ns = time.monotonic_ns(), process_ns(pid)

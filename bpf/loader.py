@@ -20,10 +20,12 @@ class Map:
     def __init__(self, handle: int) -> None:
         lib = libbpf.library()
         self.fd: int = lib.bpf_map__fd(handle)
-        self._bytes: int = lib.bpf_map__value_size(handle) * lib.bpf_map__max_entries(handle)
+        self._entry_bytes: int = lib.bpf_map__value_size(handle)
+        self._bytes: int = self._entry_bytes * lib.bpf_map__max_entries(handle)
 
     def view(self, value: type[Value]) -> "ctypes.Array[Value]":
         """An mmapable array's own memory. It stays valid after the object is closed."""
+        assert self._entry_bytes % 8 == 0, "the kernel pads each entry, and ctypes does not"
         array: Any = value * (self._bytes // ctypes.sizeof(value))
         return cast("ctypes.Array[Value]", array.from_buffer(mmap.mmap(self.fd, self._bytes)))
 

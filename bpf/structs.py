@@ -181,6 +181,7 @@ class Paths(ctypes.Structure):
         ("avoid_local", c_uint32),
         ("avoid_peer", c_uint32),
         ("choices", c_uint32),
+        ("reserved", c_uint32),
         ("bucket", c_uint8 * (2 * BUCKETS)),
     ]
 

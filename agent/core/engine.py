@@ -18,16 +18,14 @@ from railguard.agent.core.detours import Detours
 from railguard.agent.core.health import History
 from railguard.agent.core.paths import PathTable, RailSet
 from railguard.agent.core.peers import Peers
+from railguard.agent.core.prober import CHECK_IN_NS, next_multiple
 from railguard.agent.core.rail import Rail
 from railguard.agent.core.restraint import Restraint
 from railguard.agent.core.settings import RailSettings, Settings, Source
 from railguard.agent.core.switches import Port, SwitchView
 from railguard.bpf.wire.announcement import Announcement, RailNotice
 from railguard.bpf.wire.link import Watch
-from railguard.common.units import MILLISECOND
 from railguard.common.verdict import State
-
-EXPIRY_CHECK_NS = 250 * MILLISECOND
 
 
 @dataclass(frozen=True)
@@ -142,9 +140,11 @@ class Core:
     def _on_probe_due(self, now_ns: int, due: seen.ProbeDue | seen.SentryCalled) -> list[Action]:
         rail = self.rails[due.rail]
         actions = self._on_watch(now_ns, rail, due.watch) if due.watch else []
-        if isinstance(due, seen.SentryCalled) and rail.prober.waiting:
+        called = isinstance(due, seen.SentryCalled)
+        if called and rail.prober.waiting:
             return actions
-        probes = rail.on_due(now_ns, due.counts)
+        resting = not called and rail.prober.rest(now_ns)
+        probes = [] if resting else rail.on_due(now_ns, due.counts, called)
         if rail.prober.doubtful:
             actions += self._with_flares(now_ns, rail, self.detours.on_doubt(rail))
         if rail.health.verdict.state == State.HEALTHY and not rail.prober.dead:
@@ -209,7 +209,7 @@ class Core:
     def _on_tick(self, now_ns: int) -> list[Action]:
         actions: list[Action] = []
         if now_ns >= self._expiry_check_ns:
-            self._expiry_check_ns = now_ns + EXPIRY_CHECK_NS
+            self._expiry_check_ns = next_multiple(now_ns, CHECK_IN_NS)  # one wake-up for both
             actions += self._on_ports(now_ns, self.switches.expire(now_ns))
             actions += self.peers.expire(now_ns)
         if now_ns >= self._announcer.due_ns:

@@ -35,6 +35,7 @@ class Prober:
         self._deaf_after_ns = DEAF_AFTER_HEARTBEATS * settings.heartbeat_ns
         self.waiting = False
         self._missed_rounds = 0
+        self._called = False
         self._good_rounds = 0
         self._sent_ns = 0
         self._busy_until_ns = 0
@@ -49,14 +50,25 @@ class Prober:
 
     @property
     def doubtful(self) -> bool:
-        return self._missed_rounds >= DOUBTFUL_ROUNDS
+        return self._missed_rounds >= (1 if self._called else DOUBTFUL_ROUNDS)
 
-    def on_due(self, now_ns: int, counts: Counts) -> int:
-        """Closes the last round and opens the next. Returns how many probes to send."""
+    def rest(self, now_ns: int) -> bool:
+        """Skips a round if the sentry's probes make it needless."""
+        if self.resting and not self.waiting and not self._missed_rounds:
+            self.due_ns = next_multiple(now_ns, CHECK_IN_NS)
+            return True
+        return False
+
+    def on_due(self, now_ns: int, counts: Counts, called: bool = False) -> int:
+        """Closes the last round and opens the next. Returns how many probes to send.
+
+        `called`: the sentry has met silence, which stands for a first missed probe.
+        """
+        self._called |= called
         if self.waiting and self.expects_echo:
             self._miss()
         self._watch_traffic(now_ns, counts)
-        copies = RETRY_COPIES if self._missed_rounds and not self.dead else 1
+        copies = RETRY_COPIES if (self._missed_rounds or called) and not self.dead else 1
         self.sequence += 1
         self.unanswered_probes += copies
         self.waiting = True
@@ -66,7 +78,7 @@ class Prober:
         if self.expects_echo and not self.dead:
             self.due_ns = now_ns + self.retry_ns
         else:
-            self.due_ns = _next_multiple(now_ns, self._settings.idle_probe_ns)
+            self.due_ns = next_multiple(now_ns, self._settings.idle_probe_ns)
         return copies
 
     def on_echo(self, sequence: int) -> bool:
@@ -76,6 +88,7 @@ class Prober:
         self.answered = sequence
         self.expects_echo = True
         self._missed_rounds = self.unanswered_probes = 0
+        self._called = False
         self._good_rounds += 1
         if self._good_rounds >= REVIVING_ECHOES:
             self.dead, self.still_hears = False, None
@@ -90,7 +103,7 @@ class Prober:
             interval_ns = CHECK_IN_NS
         if self.testing:
             interval_ns = min(interval_ns, TESTING_PROBE_NS)
-        self.due_ns = _next_multiple(self._sent_ns, interval_ns)
+        self.due_ns = next_multiple(self._sent_ns, interval_ns)
 
     def _miss(self) -> None:
         self.missed_total += 1
@@ -114,6 +127,6 @@ class Prober:
             self._heard_in_round, self.still_hears = 0, False
 
 
-def _next_multiple(now_ns: int, interval_ns: int) -> int:
+def next_multiple(now_ns: int, interval_ns: int) -> int:
     """Rails probe on one grid, so that one wake-up serves them all."""
     return (now_ns // interval_ns + 1) * interval_ns

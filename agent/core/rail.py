@@ -94,9 +94,9 @@ class Rail:
             return [Recall(self.slot)]
         return []
 
-    def on_due(self, now_ns: int, counts: Counts) -> list[Action]:
+    def on_due(self, now_ns: int, counts: Counts, called: bool) -> list[Action]:
         prober = self.prober
-        copies = prober.on_due(now_ns, counts)
+        copies = prober.on_due(now_ns, counts, called)
         colour, tally = self.audit.for_probe(now_ns, prober.sequence)
         if prober.dead:
             self.audit.note_outage(now_ns)

@@ -15,22 +15,12 @@ from railguard.agent.core.evidence import NicSample
 from railguard.agent.host.nics import Nic
 from railguard.common import netlink
 
-PERIOD_S = 0.1
+PERIOD_S = 1.0  # the core asks for more when packets are missing
 SPEED_PERIOD_S = 0.25
 SHORTEST_GAP_S = 0.001
 
 # The ways in which a driver reports a frame that reached it and was not delivered.
 _RX_DROPS = ("rx_dropped", "rx_missed_errors", "rx_fifo_errors", "rx_over_errors")
-
-
-def read_number(path: Path) -> int | None:
-    """None if it cannot be read, or is the -1 with which drivers say "unknown"."""
-    try:
-        with path.open("rb", buffering=0) as file:
-            number = int(file.read(32))
-    except (OSError, ValueError):
-        return None
-    return number if number >= 0 else None
 
 
 class Gauge:
@@ -41,15 +31,25 @@ class Gauge:
         self._descriptor: int | None = None
 
     def read(self) -> int | None:
+        """None if it cannot be read, or is the -1 with which drivers say "unknown"."""
         try:
             if self._descriptor is None:
                 self._descriptor = os.open(self._path, os.O_RDONLY)
-            return int(os.pread(self._descriptor, 32, 0))
+            number = int(os.pread(self._descriptor, 32, 0))
         except (OSError, ValueError):
-            if self._descriptor is not None:  # the NIC may be another by now
-                os.close(self._descriptor)
-            self._descriptor = None
+            self.close()  # the NIC may be another by now
             return None
+        return number if number >= 0 else None
+
+    def close(self) -> None:
+        if self._descriptor is not None:
+            os.close(self._descriptor)
+        self._descriptor = None
+
+
+def read_number(path: Path) -> int | None:
+    with contextlib.closing(Gauge(path)) as gauge:
+        return gauge.read()
 
 
 def nic_folder(nic: Nic) -> Path:
@@ -69,7 +69,8 @@ class Sampler:
             ]
             for nic in nics
         ]
-        self._speeds = self._read_speeds()
+        self._speed_gauges = [Gauge(nic_folder(nic) / "speed") for nic in nics]
+        self._speeds = list(map(Gauge.read, self._speed_gauges))
 
     def request(self, slot: int) -> None:
         self._requests.put(slot)
@@ -91,10 +92,10 @@ class Sampler:
     def read_speeds_forever(self) -> None:
         while True:
             time.sleep(SPEED_PERIOD_S)
-            self._speeds = self._read_speeds()
-
-    def _read_speeds(self) -> list[int | None]:
-        return [read_number(nic_folder(nic) / "speed") for nic in self._nics]
+            for slot, gauge in enumerate(self._speed_gauges):
+                if (speed := gauge.read()) != self._speeds[slot]:
+                    self._speeds[slot] = speed
+                    self.request(slot)
 
     def _sample(self, slot: int) -> NicSample:
         taken_ns = time.monotonic_ns()

@@ -193,6 +193,7 @@ struct rg_paths {
 	__u32 avoid_local;	/* a flow from a rail in this set is steered, */
 	__u32 avoid_peer;	/* and so is one to a rail in this set */
 	__u32 choices;		/* the buckets repeat after this many; 0: never steer */
+	__u32 reserved;		/* an array map lays its entries out in multiples of 8 bytes */
 	struct rg_path bucket[RG_BUCKETS];
 };
 
