@@ -1,5 +1,6 @@
 """Files that must be whole after a crash."""
 
+import io
 import json
 import os
 from pathlib import Path
@@ -19,8 +20,15 @@ def write_atomically(path: Path, text: str, *, durable: bool = False) -> None:
     scratch.replace(path)
 
 
+def to_json(value: object) -> str:
+    """Piece by piece. json.dumps() would keep every other thread waiting until it had finished."""
+    text = io.StringIO()
+    json.dump(value, text)
+    return text.getvalue()
+
+
 def write_versioned(path: Path, version: int, data: dict[str, Any]) -> None:
-    write_atomically(path, json.dumps({"version": version, **data}), durable=True)
+    write_atomically(path, to_json({"version": version, **data}), durable=True)
 
 
 def read_versioned(path: Path, version: int) -> dict[str, Any] | None:

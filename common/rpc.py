@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from railguard.common.errors import RailguardError, UsageError
+from railguard.common.files import to_json
 
 VERSION = 1
 MAX_REQUEST_BYTES = 4096
@@ -28,7 +29,7 @@ Handler = Callable[[Message], Iterator[Message | None]]
 
 
 def _line(**fields: object) -> bytes:
-    return json.dumps({"version": VERSION, **fields}).encode() + b"\n"
+    return to_json({"version": VERSION, **fields}).encode() + b"\n"
 
 
 def stream(path: Path, request: Message, timeout_s: float | None = TIMEOUT_S) -> Iterator[Message]:

@@ -23,7 +23,7 @@ _ROUTINE_EVIDENCE = seen.ProbeDue, seen.SentryCalled, seen.EchoArrived, seen.Nic
 _ROUTINE_ACTIONS = do.SendProbes, do.SendTests, do.SampleNic, do.HandOver
 
 
-class Violation(Exception):  # noqa: N818
+class Violation(Exception):
     def __init__(self, invariant: str, detail: str) -> None:
         super().__init__(f"{invariant}: {detail}")
         self.invariant = invariant
