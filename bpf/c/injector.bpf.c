@@ -118,11 +118,8 @@ int rg_classify(struct __sk_buff *skb)
 SEC("tc")
 int rg_to_siding(struct __sk_buff *skb)
 {
-	if (skb->mark == (BEEN_ASIDE | skb->ifindex)) {
-		skb->mark = 0;
-		return TC_ACT_UNSPEC;
-	}
-	if (is_control(skb))
+	/* The mark stays, so that a clone of which the agent is making a probe passes too. */
+	if (skb->mark == (BEEN_ASIDE | skb->ifindex) || is_control(skb))
 		return TC_ACT_UNSPEC;
 	skb->mark = BEEN_ASIDE | skb->ifindex;
 	return bpf_redirect(SIDING, 0);
