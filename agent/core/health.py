@@ -42,6 +42,7 @@ class Health:
         self._strikes = history.strikes
         self._changed_ns = history.changed_ns
         self._tested = False
+        self._inherited = not self.in_service  # to find that fault again is no relapse
         self._revision: tuple[Verdict, int] | None = None
 
     @property
@@ -79,9 +80,10 @@ class Health:
     def _still_faulty(self, now_ns: int, finding: Verdict) -> None:
         if self.probation_since_ns is not None:
             self.probation_since_ns, self._tested, self.steady = None, False, False
-            self.relapses += 1
-            if self.relapses == FLAPPING_RELAPSES:
+            self.relapses += not self._inherited
+            if self.relapses == FLAPPING_RELAPSES and not self._inherited:
                 self._strikes = min(self._strikes + 1, MAX_STRIKES)
+        self._inherited = False
         if self._revision is None or self._revision[0].gist != finding.gist:
             self._revision = finding, now_ns
         lasting = now_ns - self._revision[1] >= REVISION_NS
@@ -97,7 +99,7 @@ class Health:
         self.steady = served_ns >= STEADY_NS and not self.relapses
         if self._tested and served_ns >= self.hold_ns:
             self.verdict, self._changed_ns = finding, now_ns
-            self.probation_since_ns, self.steady = None, False
+            self.probation_since_ns, self.steady, self._inherited = None, False, False
 
 
 def _says_more(finding: Verdict, verdict: Verdict) -> bool:
