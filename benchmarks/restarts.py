@@ -234,7 +234,9 @@ def report(run: results.Run, done: list[Trial], source: str, rate: int) -> None:
     type=click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path),
     help="Upgrade from what `pip install --target` put in this folder, instead.",
 )
-@click.option("--rounds", default=5, type=click.IntRange(1), help="Each takes about 40 s.")
+@click.option(
+    "--rounds", default=5, type=click.IntRange(1), help="Each takes 12 trials, and about 40 s."
+)
 @click.option("--rate", default=20_000, type=click.IntRange(1, 100_000), help="Packets a second.")
 def main(revision: str, installed: Path | None, rounds: int, rate: int) -> None:
     """Replace agents under traffic, and then remove them. Needs root."""
