@@ -57,6 +57,8 @@ class Outcome:
     lost_alone: int = 0
     outages_ms: list[float] = field(default_factory=list)
     """In the order of FAULTS, over and over."""
+    slow: list[Message] = field(default_factory=list)
+    """What was lost and what the hosts did, in each trial that took too long."""
 
     @property
     def moves_alone(self) -> int:
@@ -80,17 +82,30 @@ def received(lab: Lab) -> Counter[str]:
     return counts
 
 
-def outage_ms(lab: Lab, fault: Fault) -> float:
+def events(lab: Lab, since_ns: int, until_ns: int) -> list[Message]:
+    return [
+        event
+        for host in lab.topology.host_names
+        for event in lab.agent(host).events()
+        if since_ns <= event["monotonic_ns"] <= until_ns
+    ]
+
+
+def run_trial(lab: Lab, fault: Fault, outcome: Outcome) -> None:
     with load.stream(lab, STREAM) as stream:
         time.sleep(WARM_UP_S + random.random() / 100)  # any phase of the probes' cycle
-        lab.inject(fault)
+        fault_ns = lab.inject(fault)["monotonic_ns"]
         time.sleep(FAULT_S)
         result = stream.stop()
+    outcome.outages_ms.append(round(result.outage_ms, 3))
+    if result.outage_ms > LIMIT_MS:
+        told = events(lab, result.start_ns, result.end_ns)
+        trial = {"fault": asdict(fault), "fault_ns": fault_ns, "gaps": result.gaps, "events": told}
+        outcome.slow.append(trial)
     lab.clear()
     lab.wait_until_ready()
     for host in flood.TARGETS:
         lab.agent(host).reset("rail0")
-    return result.outage_ms
 
 
 def measure(lab: Lab, outcome: Outcome, alone_s: float, trials: int) -> None:
@@ -99,14 +114,9 @@ def measure(lab: Lab, outcome: Outcome, alone_s: float, trials: int) -> None:
         time.sleep(alone_s)
         ended_ns = time.monotonic_ns()
         outcome.lost_alone = stream.stop().lost
-    outcome.events_alone = [
-        event
-        for host in lab.topology.host_names
-        for event in lab.agent(host).events()
-        if started_ns <= event["monotonic_ns"] <= ended_ns
-    ]
+    outcome.events_alone = events(lab, started_ns, ended_ns)
     for fault in itertools.islice(itertools.cycle(FAULTS), trials):
-        outcome.outages_ms.append(round(outage_ms(lab, fault), 3))
+        run_trial(lab, fault, outcome)
 
 
 def under(lab: Lab, messages: flood.Messages, kind: str, alone_s: float, trials: int) -> Outcome:

@@ -96,7 +96,7 @@ static const struct ration each_sender[LANES] = {
 };
 
 static const struct ration all_senders[LANES] = {
-	[RISING] = { SECOND / 1000, 64 },
+	[RISING] = { SECOND / 400, 64 },
 	[STALE] = { SECOND / 100, 16 },
 };
 
@@ -214,14 +214,11 @@ __noinline int rg_admit(struct __sk_buff *skb)
 	struct seen *seen, unseen = {};
 	struct name name = {};
 	struct envelope head;
-	__u64 length;
 
 	if (bpf_skb_load_bytes(skb, START, &head, sizeof(head)))
 		return RG_OUTCOME_MALFORMED;
-	length = head.name_length;
-	asm volatile("" : "+r"(length));	/* as in rg_hash_block() */
-	if (length > 0 && length < sizeof(name))
-		bpf_skb_load_bytes(skb, START + sizeof(head), &name, length);
+	if (head.name_length && head.name_length < sizeof(name))
+		bpf_skb_load_bytes(skb, START + sizeof(head), &name, one_to_64(head.name_length));
 	standing = bpf_map_lookup_elem(&standings, &name);
 	seen = bpf_map_lookup_elem(&senders, &name);
 	if (!seen && !bpf_map_update_elem(&senders, &name, &unseen, BPF_NOEXIST))

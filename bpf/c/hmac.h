@@ -30,11 +30,6 @@ struct rg_secret {
 	__be32 word[BLOCK_WORDS];
 };
 
-static const __u32 initial_state[DIGEST_WORDS] = {
-	0x6a09e667, 0xbb67ae85, 0x3c6ef372, 0xa54ff53a,
-	0x510e527f, 0x9b05688c, 0x1f83d9ab, 0x5be0cd19,
-};
-
 static const __u32 round_constants[64] = {
 	0x428a2f98, 0x71374491, 0xb5c0fbcf, 0xe9b5dba5,
 	0x3956c25b, 0x59f111f1, 0x923f82a4, 0xab1c5ed5,
@@ -122,6 +117,11 @@ __noinline int rg_compress(struct sha256 *hash)
 
 __noinline int rg_hash_secret(struct sha256 *hash, const struct rg_secret *secret, __u32 pad)
 {
+	__u32 initial_state[DIGEST_WORDS] = {
+		0x6a09e667, 0xbb67ae85, 0x3c6ef372, 0xa54ff53a,
+		0x510e527f, 0x9b05688c, 0x1f83d9ab, 0x5be0cd19,
+	};
+
 	if (!hash || !secret)
 		return 0;
 #pragma unroll
@@ -131,6 +131,14 @@ __noinline int rg_hash_secret(struct sha256 *hash, const struct rg_secret *secre
 	for (int i = 0; i < BLOCK_WORDS; i++)
 		hash->block[i] = bpf_ntohl(secret->word[i]) ^ pad;
 	return rg_compress(hash);
+}
+
+/* Changes no such number, but Linux 6.1's verifier learns its bounds from no comparison. */
+static __always_inline __u64 one_to_64(__u64 count)
+{
+	count -= 1;
+	asm volatile("" : "+r"(count));
+	return (count & 63) + 1;
 }
 
 /* Hashes the block that begins `done` bytes into the data, with its part of the padding. */
@@ -144,13 +152,10 @@ __noinline int rg_hash_block(struct __sk_buff *skb, struct sha256 *hash, __u32 s
 	__builtin_memset(hash->block, 0, BLOCK_BYTES);
 	if (left > BLOCK_BYTES)
 		left = BLOCK_BYTES;
-	asm volatile("" : "+r"(left));	/* the verifier must see the bounds on this very register */
-	if (left < 1 || left > BLOCK_BYTES)
-		left = 0;
-	else if (bpf_skb_load_bytes(skb, start + done, hash->block, left))
+	if (left && bpf_skb_load_bytes(skb, start + done, hash->block, one_to_64(left)))
 		return -1;
 	if (done <= length && left < BLOCK_BYTES)
-		((__u8 *)hash->block)[left & (BLOCK_BYTES - 1)] = END_OF_DATA >> 24;
+		((__u8 *)hash->block)[one_to_64(left + 1) - 1] = END_OF_DATA >> 24;
 #pragma unroll
 	for (int i = 0; i < BLOCK_WORDS; i++)
 		hash->block[i] = bpf_ntohl(hash->block[i]);

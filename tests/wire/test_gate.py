@@ -83,7 +83,7 @@ def test_recordings_in_order_are_rationed_and_never_hold_up_news(listener):
     peer, gone = listener.meet(channel("a")), channel("gone")
     assert within_ration(listener, [say(gone) for _ in range(1000)], burst=16, rate=50)
     many = [say(channel(f"gone{number}")) for number in range(2000)]
-    assert within_ration(listener, many, burst=64, rate=1000)
+    assert within_ration(listener, many, burst=64, rate=400)
     assert within_ration(listener, many, burst=16, rate=100)
     assert listener.open(say(peer))
     assert listener.gate.refused().total() == 1 + 1000 + 2 * len(many)
@@ -124,11 +124,12 @@ def test_it_filters_a_real_socket(address):
         assert sock.recv(4096) == genuine
 
 
-def test_it_fits_the_memory_that_linux_6_1_allows_a_socket_filter(listener):
+def test_it_keeps_to_what_linux_6_1_allows_a_socket_filter(listener):
     info = Path(f"/proc/self/fdinfo/{listener.gate.object.program('rg_gate')}").read_text()
     number = info.partition("prog_id:")[2].split()[0]
     shown = json.loads(subprocess.check_output(["bpftool", "-j", "prog", "show", "id", number]))
-    assert shown["bytes_xlated"] < 20480 - 1024
+    assert shown["bytes_xlated"] < 20480 - 1024  # net.core.optmem_max
+    assert shown["btf_id"]  # libbpf goes on without, but 6.1's verifier then refuses the stack
 
 
 def test_a_gate_that_cannot_load_is_a_problem_and_no_more(monkeypatch, tmp_path):
