@@ -49,6 +49,9 @@ static const __u32 round_constants[64] = {
 	0x90befffa, 0xa4506ceb, 0xbef9a3f7, 0xc67178f2,
 };
 
+/* Else clang keeps copies of words on the stack, and all frames together have 512 bytes. */
+#define forget_memory() asm volatile("" ::: "memory")
+
 /* BPF cannot rotate. A word written twice over is rotated by one shift. */
 static __always_inline __u64 twice(__u32 x)
 {
@@ -86,9 +89,11 @@ static __always_inline void one_round(__u32 *v, int turn, __u32 input)
 static __always_inline void next_sixteen_words(__u32 *w)
 {
 #pragma unroll
-	for (int i = 0; i < BLOCK_WORDS; i++)
+	for (int i = 0; i < BLOCK_WORDS; i++) {
+		forget_memory();
 		w[i] += small_sigma(w[(i + 1) & 15], 7, 18, 3) + w[(i + 9) & 15] +
 			small_sigma(w[(i + 14) & 15], 17, 19, 10);
+	}
 }
 
 /* Uses the block up. Global, as are those below, so that the verifier walks it once. */
@@ -109,6 +114,7 @@ __noinline int rg_compress(struct sha256 *hash)
 		if (round & 8 && round < 48)
 			next_sixteen_words(hash->block);
 	}
+	forget_memory();
 #pragma unroll
 	for (int i = 0; i < DIGEST_WORDS; i++)
 		hash->state[i] += v[i];
