@@ -303,11 +303,15 @@ __noinline int rg_take_flare(const struct token *token)
 {
 	struct rg_peer_rows *rows = element(&peer_rows, 0);
 	struct rg_call *known, *call, from;
+	struct token key;	/* Linux 6.1 takes no key from a global function's argument */
 
-	if (!rows || !token || !(known = bpf_map_lookup_elem(&tokens, token)))
+	if (!rows || !token)
+		return RG_REASON_FLARE_REFUSED;
+	key = *token;
+	if (!(known = bpf_map_lookup_elem(&tokens, &key)))
 		return RG_REASON_FLARE_REFUSED;
 	from = *known;
-	if (bpf_map_delete_elem(&tokens, token) ||
+	if (bpf_map_delete_elem(&tokens, &key) ||
 	    !(call = bpf_ringbuf_reserve(&calls, sizeof(*call), 0)))
 		return RG_REASON_FLARE_REFUSED;
 	rows->flared[from.peer & (RG_MAX_PEERS - 1)] |= 1 << (from.rail & (RG_MAX_RAILS - 1));
