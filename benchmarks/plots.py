@@ -75,7 +75,7 @@ def _sweep(figure: Figure, found: Sequence[Series]) -> None:
     percents = sorted(set(map(_percent, left)))
     middles = [median([each.lost for each in left if _percent(each) == at]) for at in percents]
     lost.plot(percents, middles, c="#0072b2", label="median")
-    lost.axhline(loss.MOST_LOST, c="black", linewidth=0.8, linestyle="--", label="target")
+    lost.plot([0.07, 1.4], [loss.MOST_LOST] * 2, "k--", linewidth=0.8, label="target")
     lost.set(ylabel="packets lost", ylim=(0, None))
     waited.set(ylabel="time to the verdict, ms", yscale="log", ylim=(1, 10_000))
     waited.yaxis.set_major_formatter(_PLAIN)

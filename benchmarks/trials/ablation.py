@@ -1,5 +1,7 @@
 """What each kind of evidence is worth: verdicts that rest on the host's, the switch's, or both."""
 
+from typing import Any
+
 from results import Run
 
 from trials import contenders, figures, plans, runner
@@ -9,25 +11,22 @@ from trials.runner import Series
 
 HOST, SWITCH = ["counts", "probes", "carrier", "speed"], ["bitmaps"]
 EVIDENCE = {"host only": HOST, "switch only": SWITCH, "both": HOST + SWITCH}
-HARD_TRIALS, GRAY_TRIALS = 30, 6
+HARD_TRIALS, GRAY_TRIALS = 24, 4
 LOSS, LONGEST_S = "1%", 2
 
 
 def measure(run: Run, size: float) -> None:
     with figures.collecting(run) as found:
         for name, evidence in EVIDENCE.items():
-            found += [hard := Series(name), gray := Series(name)]
-            quick = {
-                **QUICK_RETURN,
-                "detection": {**QUICK_RETURN["detection"], "evidence": evidence},
-            }
-            with runner.surviving(hard.errors), contenders.railguard(quick) as it:
-                runner.run(it, hard, plans.hard(HARD_TRIALS, size), runner.HARD_RATE)
-            usual = {"failback": QUICK_RETURN["failback"], "detection": {"evidence": evidence}}
-            with runner.surviving(gray.errors), contenders.railguard(usual) as it:
-                runner.run(
-                    it, gray, plans.gray(GRAY_TRIALS, size, LOSS, LONGEST_S), runner.GRAY_RATE
-                )
+            detection = {**QUICK_RETURN["detection"], "evidence": evidence}
+            _hard(found, name, {"detection": detection}, size)
+        _hard(found, "both, without detours", {"detour": {"enabled": False}}, size)
+        for name, evidence in EVIDENCE.items():
+            found.append(series := Series(name))
+            settings = {**QUICK_RETURN, "detection": {"evidence": evidence}}
+            with runner.surviving(series.errors), contenders.railguard(settings) as it:
+                todo = plans.gray(GRAY_TRIALS, size, LOSS, LONGEST_S)
+                runner.run(it, series, todo, runner.GRAY_RATE)
     run.table(
         "evidence",
         [
@@ -35,10 +34,16 @@ def measure(run: Run, size: float) -> None:
             *("median lost", "worst", "right rail", "right direction"),
         ],
         [
-            *(_row("hard", series) for series in found[::2]),
-            *(_row(f"{LOSS} loss", series) for series in found[1::2]),
+            *(_row("hard", series) for series in found[: -len(EVIDENCE)]),
+            *(_row(f"{LOSS} loss", series) for series in found[-len(EVIDENCE) :]),
         ],
     )
+
+
+def _hard(found: list[Series], name: str, settings: dict[str, Any], size: float) -> None:
+    found.append(series := Series(name))
+    with runner.surviving(series.errors), contenders.railguard({**QUICK_RETURN, **settings}) as it:
+        runner.run(it, series, plans.hard(HARD_TRIALS, size), runner.HARD_RATE)
 
 
 def _row(fault: str, series: Series) -> list[object]:

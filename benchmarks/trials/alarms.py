@@ -12,7 +12,7 @@ from railguard.switchsim.traffic import StreamSpec
 from trials import blame, contenders, figures, load, runner
 from trials.contenders import BFD_FAST, BFD_SLOW, CARRIER, RAILGUARD, UNPROTECTED, Contender
 
-SECONDS = {RAILGUARD: 60, BFD_FAST: 20, BFD_SLOW: 20, CARRIER: 3, UNPROTECTED: 3}  # at each load
+SECONDS = {RAILGUARD: 60, BFD_FAST: 15, BFD_SLOW: 15, CARRIER: 3, UNPROTECTED: 3}  # at each load
 
 
 @dataclass

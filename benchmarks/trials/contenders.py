@@ -149,6 +149,6 @@ def _alarm(event: Message) -> str | None:
             return "verdicts" if State(state).is_trouble else None
         case {"event": "detour", "needless": True}:
             return "needless_detours"
-        case {"event": "hold"}:
+        case {"event": "hold", "rails": [_, *_]}:
             return "holds"
     return None

@@ -13,9 +13,9 @@ from trials.runner import Series, Trial
 
 TRIALS = {  # idle, and under load
     RAILGUARD: (216, 102),
-    BFD_FAST: (102, 102),
-    BFD_SLOW: (102, 102),
-    CARRIER: (24, 24),
+    BFD_FAST: (102, 48),
+    BFD_SLOW: (102, 48),
+    CARRIER: (18, 18),
     UNPROTECTED: (6, 6),
 }
 OUT_OF_THE_WAY = 12
@@ -56,13 +56,17 @@ def summarise(run: Run, found: Sequence[Series]) -> None:
         "Median outage.",
     )
     ours = sorted(by_name[RAILGUARD, IDLE].trials, key=_label)
+    groups = {
+        f"**all at the {end}**": [each for each in ours if each.in_the_way and each.end == end]
+        for end in contenders.ENDS
+    } | {label: list(trials) for label, trials in groupby(ours, key=_label)}
     run.table(
         "kinds",
         [
             *("fault", "trials", "median outage", "worst", "median lost", "worst"),
             *("median time to the verdict", "blamed rightly"),
         ],
-        (_kind_row(label, list(trials)) for label, trials in groupby(ours, key=_label)),
+        (_kind_row(label, trials) for label, trials in groups.items() if trials),
     )
     _targets(run, by_name[RAILGUARD, IDLE], by_name[RAILGUARD, BUSY], by_name[BFD_SLOW, IDLE])
 

@@ -23,12 +23,12 @@ class Point(NamedTuple):
 BURST = 10
 POINTS = (
     Point("0.001%", 1, 2, 6),
-    Point("0.01%", 1, 4, 6),
+    Point("0.01%", 1, 2, 6),
     Point("0.1%", 1, 12, 3),
     Point("1%", 1, 12, 2),
     Point("10%", 1, 4, 2),
     Point("0.1%", BURST, 4, 10),
-    Point("1%", BURST, 6, 2),
+    Point("1%", BURST, 4, 2),
 )
 BFD_POINTS = tuple(Point(loss, 1, 2, 0.5) for loss in ("0.1%", "1%", "10%"))
 MOST_LOST = 12
@@ -59,7 +59,7 @@ def summarise(run: Run, found: Sequence[Series]) -> None:
         "sweep",
         [
             *("loss", "in bursts of", "trials", "verdict", "rail left", "median time to it"),
-            *("median packets lost", "worst", "median bursts"),
+            *("median packets lost", "worst", "median bursts", "needless detours"),
         ],
         (_row(point, at(ours, point.loss, point.burst)) for point in POINTS),
     )
@@ -97,6 +97,7 @@ def _row(point: Point, trials: list[Trial]) -> list[object]:
         + ("" if any(trial.moved for trial in trials) else f" in {point.seconds:g} s"),
         number(quantile(losses, 1)),
         number(median([trial.bursts for trial in trials])) if point.burst > 1 else "-",
+        sum(trial.needless_detours for trial in trials),
     ]
 
 
