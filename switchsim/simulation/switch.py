@@ -24,6 +24,7 @@ class Switch:
     ) -> None:
         """`make_relay` takes an epoch. The process is stopped until `start`."""
         self.name = name
+        self.on_sealed: Callable[[bytes], None] = lambda _: None  # with each body, before it goes
         self._network, self._clock = network, network.clock
         self._make_relay, self._read_ports = make_relay, read_ports
         self._relay: Relay | None = None
@@ -80,6 +81,7 @@ class Switch:
     def _send(self, sends: list[Send], nonce: bytes = b"") -> None:
         for batch, addresses in sends:
             for body in reports.encode(batch) if addresses else ():
+                self.on_sealed(body)
                 self._transmit(
                     self._channel.seal(Kind.REPORTS, body, LIFETIME_NS, nonce), addresses
                 )

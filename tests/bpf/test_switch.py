@@ -1,3 +1,4 @@
+import random
 import re
 import subprocess
 from graphlib import TopologicalSorter
@@ -13,6 +14,7 @@ from railguard.bpf.wire import link
 from railguard.bpf.wire.link import Tally
 from railguard.switchsim import namespaces
 from railguard.switchsim.faults import Drop
+from railguard.switchsim.simulation.port import Port
 from railguard.switchsim.switch.tor import load_pipeline
 from railguard.switchsim.wires import set_drop
 from support.labs import unique_name
@@ -226,3 +228,22 @@ def test_the_injector_loses_whole_bursts():
     lost = dropped_by(Drop(0.1, burst=10), [roce()] * 10_000)
     assert 700 < len(lost) < 1300
     assert len(lost) == 10 * len({number // 10 for number in lost})
+
+
+def test_the_simulations_port_does_as_the_pipeline_does(tor):
+    rng, model, seen = random.Random(0), Port(), set()
+    model.on_heartbeat_echo()
+    for _ in range(150):
+        answered, probes, most_lost = rng.random() < 0.5, rng.random() < 0.7, rng.choice((0, 3, 30))
+        for _ in range(15):
+            tor.heartbeat(answered)
+            model.send_heartbeat()
+            if answered:
+                model.on_heartbeat_echo()
+            if probes:
+                packets, lost = rng.randrange(3000), rng.randint(-1, most_lost)
+                tor.tally(packets, lost, lost // 2)
+                model.on_probe(0, 0, Tally(tor.tally_id, 0, lost, packets, -(lost // 2), packets))
+            assert (model.flags, model.score) == (tor.port.flags, list(tor.port.score))
+            seen.update(PortFlag(model.flags))
+    assert seen == set(PortFlag)
