@@ -2,7 +2,13 @@
 
 from typing import Any, get_type_hints
 
-from railguard.agent.core.actions import Action, UseChanged, VerdictChanged
+from railguard.agent.core.actions import (
+    Action,
+    DetourChanged,
+    HoldChanged,
+    UseChanged,
+    VerdictChanged,
+)
 from railguard.agent.core.engine import Core
 from railguard.common.rpc import Message
 
@@ -12,7 +18,7 @@ CORE_ARGUMENTS: dict[str, Any] = {
 
 
 def decisions(actions: list[Action], enforced: bool) -> list[Message]:
-    """The verdicts and moves among the actions, as the journal words them."""
+    """The verdicts, moves, detours and holds among the actions, as the journal words them."""
     events: list[Message] = []
     for action in actions:
         if isinstance(action, VerdictChanged):
@@ -21,4 +27,8 @@ def decisions(actions: list[Action], enforced: bool) -> list[Message]:
             rails = {name: list(getattr(action, name)) for name in ("left", "resumed", "in_use")}
             kind = "failover" if action.left else "failback"
             events.append({"event": kind, **rails, "enforced": enforced})
+        elif isinstance(action, DetourChanged):
+            events.append({"event": "detour", **action._asdict()})
+        elif isinstance(action, HoldChanged):
+            events.append({"event": "hold", "rails": list(action.rails), "reason": action.reason})
     return events

@@ -134,7 +134,7 @@ class Agent:
         self._follow_core()
 
     def _follow_core(self) -> None:
-        if self.host.in_use is not self.core.own.in_use:
+        if self.host.in_use != self.core.own.in_use:
             self.host.in_use = self.core.own.in_use
             self.host.send_traffic()
 

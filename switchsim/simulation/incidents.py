@@ -16,29 +16,40 @@ BUSY_RATE = 20_000
 # By when a fault must have its verdict. The gray one has by then lost 60 packets or so.
 HARD_DEADLINE_NS = 20 * MILLISECOND
 GRAY_DEADLINE_NS, PLAINLY_LOSSY = 300 * MILLISECOND, 0.01
+SPARED_SHARE = 0.3  # of links meet only what is harmless, so that any blame of them is false
+
+Weights = dict[Callable[[Host, int, int], object], int]
 
 
 class Incidents:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self._clock, self._rng = cluster.clock, cluster.rng
-        self._kinds: dict[Callable[[Host, int, int], object], int] = {
+        self._is_spared: dict[str, bool] = {}
+        self._faults: Weights = {
             self.hard_fault: 5,
             self.gray_fault: 4,
             self.flapping: 2,
             self.tor_death: 1,
+        }
+        self._harmless: Weights = {
             self.burst: 2,
             self.pause: 2,
             self.congestion: 2,
             self.stall: 3,
             self.agent_restart: 3,
             self.switch_restart: 2,
+            self.switch_stall: 2,
             self.uplink_cut: 1,
         }
 
     def strike(self, host: Host) -> None:
-        (kind,) = self._rng.choices(list(self._kinds), list(self._kinds.values()))
         slot, duration_ns = self._rng.randrange(len(host.links)), self._duration_ns()
+        spared = self._is_spared.setdefault(
+            host.links[slot].name, self._rng.random() < SPARED_SHARE
+        )
+        kinds = self._harmless if spared else self._harmless | self._faults
+        (kind,) = self._rng.choices(list(kinds), list(kinds.values()))
         self._cluster.tally[kind.__name__.replace("_", " ")] += 1
         detail = kind(host, slot, duration_ns) or ""
         self._cluster.trace.tell(
@@ -121,6 +132,9 @@ class Incidents:
             return f"{switch.name} and its pipeline"
         self._clock.after(duration_ns, switch.start)
         return switch.name
+
+    def switch_stall(self, host: Host, slot: int, duration_ns: int) -> None:
+        self._cluster.fabric.tors[host.links[slot].place[0]].stall(duration_ns)
 
     def uplink_cut(self, host: Host, slot: int, duration_ns: int) -> None:
         """Always to the first spine, so that the ToR keeps another."""

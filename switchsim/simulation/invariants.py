@@ -53,7 +53,7 @@ class Inspector:
         """`sent_ns` is when an announcement really left its host."""
         self._tally["steps"] += 1
         news = [action for action in actions if not isinstance(action, _ROUTINE_ACTIONS)]
-        if not news and isinstance(evidence, _ROUTINE_EVIDENCE) and self._core.own is self._own:
+        if not news and isinstance(evidence, _ROUTINE_EVIDENCE) and self._core.own == self._own:
             return  # nothing that is looked at below has been touched
         for action in news:
             if isinstance(action, do.VerdictChanged):

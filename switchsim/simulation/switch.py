@@ -45,6 +45,10 @@ class Switch:
             self._channel = self._network.channel(self.name)
             self.poll()
 
+    def stall(self, duration_ns: int) -> None:
+        """All that it sends meanwhile leaves afterwards, in order, and so is old news."""
+        self._busy_until_ns = max(self._busy_until_ns, self._clock.now_ns + duration_ns)
+
     def poll(self) -> None:
         if self._relay:
             self._send(self._relay.on_bitmap(self._clock.now_ns, self._read_ports()))

@@ -9,7 +9,7 @@ from railguard.switchsim.faults import Fault, Kind
 from railguard.switchsim.traffic import Stream, StreamSpec
 from support.labs import faultctl, make_lab, wait_for, wait_for_rail
 
-DECISIONS = "verdict", "failover", "failback"
+DECISIONS = "verdict", "failover", "failback", "detour", "hold"
 STAMPS = "seq", "time", "monotonic_ns"
 
 

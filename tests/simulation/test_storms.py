@@ -14,6 +14,7 @@ from railguard.agent.core.health import Health
 from railguard.agent.core.prober import Prober
 from railguard.bpf.wire import channel
 from railguard.bpf.wire.reports import ReportStore
+from railguard.common.units import SECOND
 from railguard.switchsim.simulation import scenario
 from railguard.switchsim.simulation.__main__ import main
 from railguard.switchsim.simulation.cluster import Shape
@@ -62,10 +63,8 @@ def silence_is_ignored(patch):
     patch.setattr(Prober, "_miss", lambda _: None)
 
 
-def only_rails_in_service_are_used(patch):
-    patch.setattr(
-        restraint, "best", lambda ranks: tuple(n for n, rank in enumerate(ranks) if rank == (0, 0))
-    )
+def the_worst_rail_is_chosen(patch):
+    patch.setattr(restraint, "best", lambda ranks: paths.best([-rank[0] for rank in ranks]))
 
 
 def rows_miss_our_own_moves(patch):
@@ -93,21 +92,15 @@ def any_announcement_is_taken(patch):
     patch.setattr(channel.Channel, "open", lambda self, _, datagram: self._verify(datagram))
 
 
-def probation_never_ends(patch):
-    patch.setattr(Health, "hold_ns", 10**15)
-    patch.setattr(scenario, "PATIENCE_NS", 10**9)
-
-
 BREAKAGES = [
     (queue_drops_count_as_loss, "only a bad link is blamed"),
     (a_peer_is_blamed_whole, "only a bad link is blamed"),
     (silence_is_ignored, "a bad link is found"),
-    (only_rails_in_service_are_used, "the last working rail is never left"),
+    (the_worst_rail_is_chosen, "the last working rail is never left"),
     (rows_miss_our_own_moves, "the rows match the core's view"),
     (moves_are_unlimited, "moves respect the rate limit"),
     (any_report_is_taken, "stale messages roll nothing back"),
     (any_announcement_is_taken, "stale messages roll nothing back"),
-    (probation_never_ends, "all return to direct paths"),
 ]
 
 
@@ -121,8 +114,18 @@ def failures():
 
 @pytest.mark.parametrize(("breakage", "invariant"), BREAKAGES)
 def test_a_broken_core_is_caught(breakage, invariant, monkeypatch):
+    monkeypatch.setattr(scenario, "PATIENCE_NS", SECOND // 4)  # a seed that shows nothing ends soon
     breakage(monkeypatch)
     assert invariant in (error.invariant for error in failures())
+
+
+def test_a_rail_that_never_returns_is_caught(monkeypatch):
+    one_dead_link = Shape(hosts=2, incidents=0)
+    monkeypatch.setattr(scenario, "PATIENCE_NS", 4 * SECOND)
+    simulate(0, one_dead_link)
+    monkeypatch.setattr(Health, "hold_ns", 1000 * SECOND)
+    with pytest.raises(FailedError, match="all return to direct paths"):
+        simulate(0, one_dead_link)
 
 
 def test_a_failure_names_the_command_that_repeats_it(monkeypatch):
