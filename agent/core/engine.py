@@ -102,7 +102,8 @@ class Core:
         return min(self._announcer.due_ns, self._expiry_check_ns)
 
     def handle(self, now_ns: int, evidence: seen.Evidence) -> list[Action]:
-        return self._dispatch(now_ns, evidence) + self.detours.orders(now_ns, self.own)
+        actions = self._dispatch(now_ns, evidence)
+        return self.detours.orders(now_ns, self.own) + actions
 
     def _dispatch(self, now_ns: int, evidence: seen.Evidence) -> list[Action]:
         match evidence:

@@ -47,6 +47,11 @@ def test_a_steered_packet_travels_untouched_and_is_handed_back(
     assert receiver.counts(1).packets[RX] == (0, 1, 0, 0)
 
 
+def test_every_bucket_of_a_row_is_read_as_it_was_written(sender):
+    flows = [roce(sport=50000 + number) for number in range(400)]
+    assert {sender.transmit(frame).verdict for frame in flows} == {TC_REDIRECT}
+
+
 def test_the_outer_ipv4_checksum_is_right(sender):
     header = sender.transmit(roce()).frame[14:34]
     rebuilt = IP(header)

@@ -38,11 +38,11 @@ class Link:
         self.colour = self.switch_colour = None
         self.heartbeats = self.queue_drops = self.dequeued = 0
         self.queue = deque()
-        self._rng = rng
+        self.rng = rng
         self._now_ns = START_NS
 
     def survives(self, direction):
-        return self._rng.random() >= self.loss[direction]
+        return self.rng.random() >= self.loss[direction]
 
     def advance(self, now_ns):
         def due(per_second):
@@ -56,13 +56,13 @@ class Link:
         while self.queue and self.queue[0][0] + self.queue_delay_ns <= now_ns:
             _, colour, is_test = self.queue.popleft()
             self.dequeued += 1
-            if self._cross(TX, self.switch, colour) and is_test:
+            if self.cross(TX, self.switch, colour) and is_test:
                 self.to_host()
 
     def enqueue(self, is_test=False):
         if self.colour is not None:
             self.host[TX][self.colour] += 1
-            if self.queue_loss and self._rng.random() < self.queue_loss:
+            if self.queue_loss and self.rng.random() < self.queue_loss:
                 self.queue_drops += 1
             else:
                 self.queue.append((self._now_ns, self.colour, is_test))
@@ -70,9 +70,9 @@ class Link:
     def to_host(self):
         if self.switch_colour is not None:
             self.switch[RX][self.switch_colour] += 1
-            self._cross(RX, self.host, self.switch_colour)
+            self.cross(RX, self.host, self.switch_colour)
 
-    def _cross(self, direction, counters, colour):
+    def cross(self, direction, counters, colour):
         arrives = self.survives(direction)
         counters[direction][colour] += arrives
         self.lost[direction] += not arrives
@@ -106,8 +106,6 @@ class World:
         self.log = []
         self.rows, self.peer_rows = {0: do.SetRow(0, 0, 0, ())}, {}
         self._sequence = self._sampled_ns = 0
-        for link in self.links:
-            link.advance(0)
         self._perform(self.core.start(self.now_ns))
 
     def run(self, seconds, until=None):
