@@ -51,6 +51,7 @@ LIMIT_MS = 10
 class Outcome:
     sent: int = 0
     seconds: float = 0
+    cpu_s: float = 0
     received: dict[str, float] = field(default_factory=dict)
     """The two hosts' counts of messages, by outcome."""
     events_alone: list[Message] = field(default_factory=list)
@@ -79,6 +80,9 @@ def received(lab: Lab) -> Counter[str]:
         for family in text_string_to_metric_families(text):
             if family.name == "railguard_messages":
                 counts.update({each.labels["outcome"]: int(each.value) for each in family.samples})
+            elif family.name == "railguard_datapath_packets":
+                reasons = {each.labels["reason"]: int(each.value) for each in family.samples}
+                counts["flare_refused"] += reasons["flare_refused"]
     return counts
 
 
@@ -92,7 +96,7 @@ def events(lab: Lab, since_ns: int, until_ns: int) -> list[Message]:
 
 
 def run_trial(lab: Lab, fault: Fault, outcome: Outcome) -> None:
-    with load.stream(lab, STREAM) as stream:
+    with load.stream(lab, STREAM, load.ABOVE_DETECTORS) as stream:
         time.sleep(WARM_UP_S + random.random() / 100)  # any phase of the probes' cycle
         fault_ns = lab.inject(fault)["monotonic_ns"]
         time.sleep(FAULT_S)
@@ -110,7 +114,7 @@ def run_trial(lab: Lab, fault: Fault, outcome: Outcome) -> None:
 
 def measure(lab: Lab, outcome: Outcome, alone_s: float, trials: int) -> None:
     started_ns = time.monotonic_ns()
-    with load.stream(lab, STREAM) as stream:
+    with load.stream(lab, STREAM, load.ABOVE_DETECTORS) as stream:
         time.sleep(alone_s)
         ended_ns = time.monotonic_ns()
         outcome.lost_alone = stream.stop().lost
@@ -126,7 +130,7 @@ def under(lab: Lab, messages: flood.Messages, kind: str, alone_s: float, trials:
     else:
         with flood.Flood(lab, flood.KINDS[kind](messages), FLOOD_CPU) as running:
             measure(lab, outcome, alone_s, trials)
-        outcome.sent, outcome.seconds = running.sent, running.seconds
+        outcome.sent, outcome.seconds, outcome.cpu_s = running.sent, running.seconds, running.cpu_s
     outcome.received = dict(received(lab) - before)
     return outcome
 
@@ -140,6 +144,7 @@ def row(kind: str, outcome: Outcome) -> list[object]:
             f"{count / outcome.seconds:,.0f}" if outcome.sent else None
             for count in (outcome.sent, refused)
         ),
+        f"{outcome.cpu_s / outcome.seconds:.0%}" if outcome.sent else None,
         outcome.moves_alone,
         outcome.detours_alone,
         len(outages),
@@ -150,10 +155,10 @@ def row(kind: str, outcome: Outcome) -> list[object]:
 
 
 def judge(run: results.Run, outcomes: dict[str, Outcome]) -> None:
-    headings = ["flood", "sent a second", "refused a second", "moves alone", "detours alone"]
+    headings = ["flood", "sent a second", "refused a second", "of a core", "moves alone"]
     run.table(
         "outage",
-        [*headings, "faults", "median outage", "90th percentile", "worst"],
+        [*headings, "detours alone", "faults", "median outage", "90th percentile", "worst"],
         itertools.starmap(row, outcomes.items()),
         note="Moves are verdicts, failovers and changes of peer while there was no fault.",
     )

@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Self
 
-from railguard.bpf.wire import announcement, reports
+from railguard.bpf.wire import announcement, flare, reports
 from railguard.bpf.wire.announcement import Announcement, RailNotice
 from railguard.bpf.wire.bitmap import Bitmap
 from railguard.bpf.wire.channel import MAX_BYTES, Channel, Kind
@@ -91,6 +91,9 @@ class Messages:
         forger = Channel("h1", self._wrong_keys, 1 << 62, os.urandom)
         return itertools.repeat(forger.seal(Kind.ANNOUNCEMENT, bytes(MAX_BYTES - 37), _LIFETIME_NS))
 
+    def forged_flares(self) -> Iterator[bytes]:
+        return _shuffled([flare.MAGIC + os.urandom(16) for _ in range(_VARIETY)])
+
     def replayed(self) -> Iterator[bytes]:
         """The recording in its order, after the messages and challenges of an earlier run."""
         return itertools.cycle([*self._bad_news(self._keys, epoch=1), *self._recording])
@@ -139,6 +142,7 @@ KINDS: dict[str, Callable[[Messages], Iterator[bytes]]] = {
     "malformed": Messages.malformed,
     "forged": Messages.forged,
     "forged-long": Messages.forged_long,
+    "forged-flares": Messages.forged_flares,
     "replayed": Messages.replayed,
     "reordered": Messages.reordered,
     "retired": Messages.retired,
@@ -165,11 +169,17 @@ class Flood:
         self._cpu = cpu
         forking = multiprocessing.get_context("fork")
         self._sent = forking.RawValue("Q")
+        self._cpu_s = forking.RawValue("d")
         self._process = forking.Process(target=self._send, args=(os.getpid(),), daemon=True)
 
     @property
     def sent(self) -> int:
         return int(self._sent.value)
+
+    @property
+    def cpu_s(self) -> float:
+        """What the sending process has had of a core."""
+        return float(self._cpu_s.value)
 
     def __enter__(self) -> Self:
         with namespaces.inside(self._lab.layout.netns(SENDER)):
@@ -201,6 +211,7 @@ class Flood:
                     except OSError:  # the target's link is down, and its switch has said so
                         pass
             self._sent.value += sent
+            self._cpu_s.value = time.process_time()
 
     def _open_ways(self) -> Iterator[socket.socket]:
         rails = [self._lab.topology.links_above(host) for host in TARGETS]

@@ -10,7 +10,7 @@ from railguard.agent.core import evidence as seen
 from railguard.agent.core.engine import Core, Memory
 from railguard.agent.core.settings import RailSettings, Settings
 from railguard.bpf.datapath import Datapath
-from railguard.bpf.wire import announcement, reports
+from railguard.bpf.wire import announcement, flare, reports
 from railguard.bpf.wire.channel import Challenge, Kind, Message, Refusal
 from railguard.bpf.wire.codec import MalformedError
 from railguard.common.units import MILLISECOND, SECOND
@@ -104,6 +104,10 @@ def perform(datapath, actions):
                 datapath.paths.set_peer_row(*action)
             case do.SetPeerAddresses():
                 datapath.paths.set_addresses(*action)
+            case do.ExpectFlares():
+                labels = [flare.label(action.name, action.serial, n) for n in range(action.rails)]
+                tokens = [channel("own").derive(1, label) for label in labels]
+                datapath.sentries.expect_flares(action.peer, tokens)
             case do.Announce():
                 announcement.encode(action.announcement)
                 for slot, address in action.destinations:

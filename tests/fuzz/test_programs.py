@@ -88,7 +88,7 @@ def test_a_mark_changes_nothing_else_and_the_far_end_takes_it_off(rng, rounds, l
                 cleared = on_link(switch, "rg_from_host", marked).frame
                 assert verdict == TC_PASS
                 assert tuple(port.count[TX]) == host.counts(0).packets[TX]
-                if layout.kind == "other":
+                if layout.kind in ("other", "flare"):
                     assert marked == cleared == frame
                     continue
                 check_remarked(frame, marked, MARKED | colour)
@@ -100,7 +100,7 @@ def test_a_mark_changes_nothing_else_and_the_far_end_takes_it_off(rng, rounds, l
                         cleared == frame or layout.mark(frame) or not ones_sum(frame[at : at + 2])
                     )
         assert total(host, TX) == kinds["roce"] + kinds["tcp"] + kinds["test"]
-    assert len(kinds) == 6
+    assert len(kinds) == 7
 
 
 def test_xdp_and_tc_receive_alike_and_count_what_the_switch_marked(rng, rounds, link_zero):
@@ -126,12 +126,33 @@ def test_xdp_and_tc_receive_alike_and_count_what_the_switch_marked(rng, rounds, 
                 ):
                     assert by_tc.verdict == same[verdict]
                     assert by_tc.frame == received or verdict == XDP_DROP
-                if layout.kind not in ("link", "test"):
+                if layout.kind not in ("link", "test", "flare"):
                     assert verdict == XDP_PASS
                     check_cleared(sent, received)
                 assert xdp.counts(0) == tc.counts(0)
         assert total(xdp, RX) == sum(port.count[RX]) + premarked
     assert len(verdicts) == 3
+
+
+def test_the_shortcut_does_just_what_the_general_path_does(rng, rounds):
+    def state(host):
+        rail = host.sentries.rails[0]
+        return host.counts(0), host.signals(0), host.reasons(), rail.heard, bytes(rail.talkers)
+
+    with Host() as quick, Host(shortcut=False) as general:
+        for number in rounds(1500):
+            colour, gso_size = rng.choice((None, 0, 1, 2, 3)), rng.choice((0, 0, 1, 100, 1400))
+            with showing(frame := any_frame(rng)):
+                results = []
+                for host in (quick, general):
+                    host.set_colour(0, colour)
+                    host.sentries.rails[0].heard = 0
+                    sent = host.transmit(frame, gso_size)
+                    arrivals = host.receive(sent.frame), host.receive(frame), host.deliver(frame)
+                    opcodes = number % 50 or (host.opcodes(TX), host.opcodes(RX))
+                    results.append((sent, arrivals, host.deliver(sent.frame), state(host), opcodes))
+                assert results[0] == results[1]
+        assert quick.reasons()[Reason.COUNTED] > len(rounds(1500)) / 3
 
 
 def test_a_wrapped_packet_comes_out_as_it_went_in(rng, rounds):
@@ -183,6 +204,8 @@ def test_nothing_is_unwrapped_but_from_one_known_peer_and_for_this_host(rng, rou
             packet = frames.wrapped_packet(rng, version, name("peer"), name("own"), inside)
             with showing(frame := frames.ethernet(rng, frames.IP_TYPES[version], packet)):
                 outer, (verdict, result) = layout_of(frame), host.deliver(frame)
+                if outer.kind in ("link", "test", "flare"):
+                    continue
                 if outer.kind != "steered" or owner(outer.destination) != "own":
                     assert verdict == TC_PASS
                     check_cleared(frame, result)
@@ -225,15 +248,18 @@ def test_the_switch_answers_only_whole_probes_and_tests(rng, rounds, link_zero):
                     assert verdict == TC_REDIRECT
                     continue
                 kind, whole = frame[layout.start + 3], len(frame) >= layout.start + 80
-                answered = kind == link.FrameType.TEST or (kind == link.FrameType.PROBE and whole)
+                by_sentry = kind == link.FrameType.HEARTBEAT_ECHO and frame[layout.start + 5]
+                asks = bool(kind == link.FrameType.PROBE or by_sentry) and whole
+                answered = asks or kind == link.FrameType.TEST
                 assert (verdict == TC_REDIRECT) == answered
                 assert answer[:6] == frame[6:12] if answered else answer == frame
                 answers[kind] += answered
-                if answered and kind == link.FrameType.PROBE:
+                if asks:
                     echo = link.parse_echo(answer[:12] + answer[layout.start - 2 :])
                     assert echo.nonce == frame[layout.start + 8 :][:8]
                     assert (echo.switch, echo.port, echo.packets[TX]) == (7, 0, (*port.count[TX],))
     assert answers[link.FrameType.PROBE]
+    assert answers[link.FrameType.HEARTBEAT_ECHO]
     assert answers[link.FrameType.TEST]
 
 
@@ -248,5 +274,6 @@ def test_the_injector_changes_no_frame_and_counts_each_by_its_kind(rng, rounds, 
                 assert on_link(injector, "rg_wire_up", frame) == (TC_STOLEN, frame)
                 kinds[layout_of(frame).kind] += 1
         counted = Counter({kind.name.lower(): record.dropped[kind] for kind in structs.Kind})
-    counted["other"] += counted.pop("malformed")
+    counted["other"] += counted.pop("malformed") - kinds["flare"]
+    counted["flare"] = kinds["flare"]
     assert counted == kinds

@@ -7,7 +7,8 @@ from typing import NamedTuple
 from support.mutation import sometimes_mutate
 from support.packets import ADDRESSES
 
-ROCE_PORT, STEER_PORT = 4791, 14791
+ROCE_PORT, STEER_PORT, MESSAGE_PORT = 4791, 14791, 14792
+FLARE_MAGIC = b"RF\1\0"
 TCP, UDP = 6, 17
 VLAN_TYPES = (b"\x81\x00", b"\x88\xa8")
 IP_TYPES = {4: b"\x08\x00", 6: b"\x86\xdd"}
@@ -70,9 +71,14 @@ def wrapped_packet(rng, version, source, destination, inner):
     return _udp(rng, version, source, destination, STEER_PORT, b"\1\0\0\0" + inner)
 
 
+def flare_packet(rng, version, token):
+    return _udp(rng, version, "peer1", "own0", MESSAGE_PORT, FLARE_MAGIC + token)
+
+
 def link_payload(rng):
     head = b"RG\1" + bytes([rng.randrange(10), rng.choice((0, rng.getrandbits(3)))])
-    return head + rng.randbytes(rng.choice((11, 41, 75, 76, 500)))
+    sentry = bytes([rng.choice((0, 0, 1, rng.getrandbits(8)))])
+    return head + sentry + rng.randbytes(rng.choice((10, 40, 73, 74, 500)))
 
 
 def ethernet(rng, ethertype, payload):
@@ -87,6 +93,8 @@ def any_frame(rng, source="own0", destination="peer0"):
     version, choice = rng.choice((4, 6)), rng.random()
     if choice < 0.15:
         return ethernet(rng, LINK_TYPE, link_payload(rng))
+    if choice < 0.18:
+        return ethernet(rng, IP_TYPES[version], flare_packet(rng, version, rng.randbytes(16)))
     packet = data_packet(rng, version, source, destination)
     if choice < 0.25:
         packet = wrapped_packet(rng, version, source, destination, packet)
@@ -94,7 +102,7 @@ def any_frame(rng, source="own0", destination="peer0"):
 
 
 class Layout(NamedTuple):
-    kind: str = "other"  # or link, test, roce, tcp, steered
+    kind: str = "other"  # or link, test, flare, roce, tcp, steered
     start: int = 0  # of the IP or link header
     version: int = 0
     source: bytes = b""
@@ -102,7 +110,7 @@ class Layout(NamedTuple):
     mark_at: int = 0
     mark_shift: int = 0
     checksum_at: int = 0
-    inner_at: int = 0
+    inner_at: int = 0  # of a wrapped packet, or a flare's token
 
     def mark(self, frame):
         return frame[self.mark_at] >> self.mark_shift & 7
@@ -146,6 +154,8 @@ def ip_layout(frame, start, version):
     checksum_at = at + 6 if checksum else 0
     if port == ROCE_PORT and length >= 20 and len(body) >= 20 + (body[8] in (0x11, 0xB1)):
         return Layout("roce", *common, at + 12, 0, checksum_at)
+    if port == MESSAGE_PORT and body[8:12] == FLARE_MAGIC and len(body) >= 28:
+        return Layout("flare", *common, inner_at=at + 12)
     if port == STEER_PORT and body[8] == 1:
         return Layout("steered", *common, at + 10, 0, checksum_at, at + 12)
     return Layout()

@@ -61,7 +61,8 @@ def make_announcement(rng):
         )
 
     names = rng.sample(range(MAX_RAILS), rng.choice((0, 1, 2, 2, 2, 3, MAX_RAILS)))
-    told = Announcement(tuple(map(rail, names)), rng.random() < 0.9, rng.random() < 0.1)
+    flags = rng.random() < 0.9, rng.random() < 0.1
+    told = Announcement(tuple(map(rail, names)), *flags, number(rng, 64))
     return announcement.encode(told)
 
 
