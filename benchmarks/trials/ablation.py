@@ -8,6 +8,7 @@ from trials import contenders, figures, plans, runner
 from trials.contenders import QUICK_RETURN
 from trials.figures import median, ms, number, of, outages, quantile
 from trials.runner import Series
+from trials.traffic import GRAY_RATE, HARD_RATE
 
 HOST, SWITCH = ["counts", "probes", "carrier", "speed"], ["bitmaps"]
 EVIDENCE = {"host only": HOST, "switch only": SWITCH, "both": HOST + SWITCH}
@@ -26,7 +27,7 @@ def measure(run: Run, size: float) -> None:
             settings = {**QUICK_RETURN, "detection": {"evidence": evidence}}
             with runner.surviving(series.errors), contenders.railguard(settings) as it:
                 todo = plans.gray(GRAY_TRIALS, size, LOSS, LONGEST_S)
-                runner.run(it, series, todo, runner.GRAY_RATE)
+                runner.run(it, series, todo, GRAY_RATE)
     run.table(
         "evidence",
         [
@@ -43,7 +44,7 @@ def measure(run: Run, size: float) -> None:
 def _hard(found: list[Series], name: str, settings: dict[str, Any], size: float) -> None:
     found.append(series := Series(name))
     with runner.surviving(series.errors), contenders.railguard({**QUICK_RETURN, **settings}) as it:
-        runner.run(it, series, plans.hard(HARD_TRIALS, size), runner.HARD_RATE)
+        runner.run(it, series, plans.hard(HARD_TRIALS, size), HARD_RATE)
 
 
 def _row(fault: str, series: Series) -> list[object]:

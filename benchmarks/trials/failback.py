@@ -5,6 +5,7 @@ from results import Run
 from trials import contenders, figures, plans, runner
 from trials.figures import median, ms, outages, quantile
 from trials.runner import Series
+from trials.traffic import GRAY_RATE, HARD_RATE
 
 HARD_TRIALS, GRAY_TRIALS = 6, 2
 
@@ -13,8 +14,8 @@ def measure(run: Run, size: float) -> None:
     with figures.collecting(run) as found:
         found += [hard := Series("hard"), gray := Series("1% loss")]
         with runner.surviving(hard.errors), contenders.railguard({}) as it:
-            runner.run(it, hard, plans.hard(HARD_TRIALS, size), runner.HARD_RATE)
-            runner.run(it, gray, plans.gray(GRAY_TRIALS, size, "1%", 2), runner.GRAY_RATE)
+            runner.run(it, hard, plans.hard(HARD_TRIALS, size), HARD_RATE)
+            runner.run(it, gray, plans.gray(GRAY_TRIALS, size, "1%", 2), GRAY_RATE)
     run.table(
         "defaults",
         ["fault", "trials", "median outage", "slowest return", "packets lost in returning"],

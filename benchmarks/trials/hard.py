@@ -10,6 +10,7 @@ from trials.contenders import BFD_FAST, BFD_SLOW, CARRIER, QUICK_RETURN, RAILGUA
 from trials.figures import median, ms, number, of, outages, quantile
 from trials.load import BUSY, IDLE, LOADS
 from trials.runner import Series, Trial
+from trials.traffic import HARD_RATE
 
 TRIALS = {  # idle, and under load
     RAILGUARD: (216, 102),
@@ -31,7 +32,7 @@ def measure(run: Run, size: float) -> None:
                     todo = plans.hard(count, size)
                     if (name, series.load) == (RAILGUARD, IDLE):
                         todo += plans.out_of_the_way(OUT_OF_THE_WAY, size)
-                    runner.run(it, series, todo, runner.HARD_RATE)
+                    runner.run(it, series, todo, HARD_RATE)
     summarise(run, found)
 
 

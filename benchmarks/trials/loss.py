@@ -11,6 +11,7 @@ from trials import contenders, figures, plans, runner
 from trials.contenders import BFD_INTERVALS_MS, QUICK_RETURN, RAILGUARD
 from trials.figures import median, ms, number, of, quantile
 from trials.runner import Series, Trial
+from trials.traffic import GRAY_RATE
 
 
 class Point(NamedTuple):
@@ -45,7 +46,7 @@ def measure(run: Run, size: float) -> None:
                 for plan in plans.gray(point.trials, size, point.loss, point.seconds, point.burst)
             ]
             with runner.surviving(series.errors), contenders.opening(name, settings) as it:
-                runner.run(it, series, todo, runner.GRAY_RATE)
+                runner.run(it, series, todo, GRAY_RATE)
     summarise(run, found)
 
 

@@ -1,11 +1,11 @@
-"""Running trials. One stream runs through a whole series, and its gaps are dealt out by time."""
+"""Running trials. A stream runs through many, and its gaps are dealt out to them by time."""
 
 import math
 import random
 import sys
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, field, fields, replace
 from itertools import pairwise
 from typing import Any
@@ -17,13 +17,12 @@ from railguard.common.rpc import Message
 from railguard.common.units import MILLISECOND, SECOND
 from railguard.common.verdict import State
 from railguard.switchsim.faults import Fault
-from railguard.switchsim.traffic import Gap, StreamSpec
+from railguard.switchsim.traffic import Gap
 from trials import blame, load
 from trials.contenders import ENDS, Contender, tally
+from trials.traffic import HARD_RATE, Traffic
 
-HARD_RATE, GRAY_RATE = 20_000, 50_000
 LEAST_OF_RATE = 0.95
-LONGEST_SERIES_NS = 3600 * SECOND
 RECOVERED_NS = 20 * MILLISECOND  # without loss, up to the repair
 GRAY_POLL_S = 0.05
 AFTER_MOVE_S = 0.05  # of a gray fault, to catch whatever is still being lost
@@ -140,32 +139,35 @@ def surviving(errors: list[str]) -> Iterator[None]:
 def run(contender: Contender, series: Series, plans: Sequence[Plan], rate: int | None) -> None:
     """Adds to the series. With no rate there is no stream. An error ends it, and keeps the rest."""
     print(f"{series.name}, {series.load}: {len(plans)} trials", file=sys.stderr)
-    lab, steal = contender.lab, Steal()
+    steal = Steal()
     trials: list[Trial] = []
-    with surviving(series.errors), load.applied(lab, series.load), ExitStack() as cleanup:
-        stream = None
-        if rate:
-            spec = StreamSpec(ENDS["sender"], ENDS["receiver"], rate, duration_ns=LONGEST_SERIES_NS)
-            # At the higher rate the source takes most of a core, and must give way.
-            priority = load.ABOVE_DETECTORS if rate <= HARD_RATE else load.BELOW_DETECTORS
-            stream = cleanup.enter_context(load.stream(lab, spec, priority))
+    with (
+        surviving(series.errors),
+        load.applied(contender.lab, series.load),
+        Traffic(contender.lab) as traffic,
+    ):
         with surviving(series.errors):
-            time.sleep(0.2)
             for plan in plans:
-                _trial(contender, plan, trials, series.misblamed)
-        if stream:
-            result = stream.stop()
-            series.damaged += result.damaged
-            series.rate = round(result.sent * SECOND / (result.end_ns - result.start_ns))
-            if series.rate < LEAST_OF_RATE * spec.rate:
-                series.errors.append(
-                    f"the source sent {series.rate:,} of {rate:,} packets a second"
-                )
-            spoilt = deal(result.gaps, trials)
-            series.errors += [f"no recovery between {len(spoilt)} trials"] if spoilt else []
-            trials = [trial for trial in trials if trial not in spoilt]
-        series.trials += trials
+                traffic.set_rate(rate)
+                trial = _injure(contender, plan)
+                try:
+                    # Probation's test frames and the higher rate together would fill two cores.
+                    traffic.set_rate(rate and min(rate, HARD_RATE))
+                    trials.append(trial)
+                    contender.recover(plan.fault.target)
+                    time.sleep(plan.rest_s)
+                finally:
+                    _take_events(contender, plan.fault, trial, series)
+        traffic.set_rate(None)
+        if spoilt := deal(traffic.gaps, trials):
+            series.errors.append(f"no recovery between {len(spoilt)} trials")
+        series.trials += [trial for trial in trials if trial not in spoilt]
+        series.damaged += traffic.damaged
+        if rate:
+            series.rate = traffic.achieved(rate)
     series.steal = round(steal.share(), 5)
+    if rate and series.rate is not None and series.rate < LEAST_OF_RATE * rate:
+        series.errors.append(f"the source sent {series.rate:,} of {rate:,} packets a second")
 
 
 def deal(gaps: Sequence[Gap], trials: Sequence[Trial]) -> list[Trial]:
@@ -187,9 +189,7 @@ def deal(gaps: Sequence[Gap], trials: Sequence[Trial]) -> list[Trial]:
     ]
 
 
-def _trial(
-    contender: Contender, plan: Plan, trials: list[Trial], misblamed: list[list[Message]]
-) -> None:
+def _injure(contender: Contender, plan: Plan) -> Trial:
     lab, fault = contender.lab, plan.fault
     time.sleep(random.random() / 100)  # any phase of the probes' cycle
     steal = Steal()
@@ -199,15 +199,14 @@ def _trial(
     finally:
         repaired_ns = lab.clear()["monotonic_ns"]
     what = fault.target, fault.kind, fault.value, fault.direction, fault.burst, fault.seed
-    trials.append(trial := Trial(*what, injected_ns, repaired_ns, round(steal.share(), 3)))
-    try:
-        contender.recover(fault.target)
-        time.sleep(plan.rest_s)
-    finally:
-        events = contender.take_events()
-        trial.take_events(fault, events)
+    return Trial(*what, injected_ns, repaired_ns, round(steal.share(), 3))
+
+
+def _take_events(contender: Contender, fault: Fault, trial: Trial, series: Series) -> None:
+    events = contender.take_events()
+    trial.take_events(fault, events)
     if blame.accusations(events) and not (trial.right_rail and trial.right_direction):
-        misblamed.append(blame.accusations(events))
+        series.misblamed.append(blame.accusations(events))
 
 
 def _wait_out(contender: Contender, plan: Plan) -> None:

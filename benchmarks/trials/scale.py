@@ -14,6 +14,7 @@ from trials import contenders, figures, plans, runner
 from trials.contenders import ENDS, QUICK_RETURN
 from trials.figures import median, ms, outages, quantile
 from trials.runner import Series
+from trials.traffic import HARD_RATE
 
 PEERS = (10, 10_000)
 TRIALS = 18
@@ -39,7 +40,7 @@ def measure(run: Run, size: float) -> None:
             with runner.surviving(series.errors), contenders.railguard(settings, hosts=2) as it:
                 _check_peers(it.lab, peers)
                 _drop_at_tors(it.lab)
-                runner.run(it, series, plans.hard(TRIALS, size, REST_S), runner.HARD_RATE)
+                runner.run(it, series, plans.hard(TRIALS, size, REST_S), HARD_RATE)
                 memory_mb[series.name] = max(_resident_mb(it.lab, host) for host in ("h0", "h1"))
     run.table(
         "peers",
