@@ -15,7 +15,7 @@ from railguard.switchsim.traffic import Stream, StreamSpec
 IDLE, BUSY = "idle", "4 busy loops"
 LOADS = (IDLE, BUSY)
 LOOPS = 4
-BELOW_DETECTORS, ABOVE_DETECTORS = 1, DETECTION_PRIORITY + 10
+ABOVE_DETECTORS = DETECTION_PRIORITY + 10
 _UNTIL_ORPHANED = "import os, sys\nwhile os.getppid() == int(sys.argv[1]): sum(range(10**6))"
 
 
@@ -31,11 +31,17 @@ def applied(lab: Lab, load: str) -> Iterator[None]:
 
 
 @contextmanager
-def stream(lab: Lab, spec: StreamSpec, priority: int = BELOW_DETECTORS) -> Iterator[Stream]:
-    """Its source runs in real time, so that the rate holds.
+def stream(lab: Lab, spec: StreamSpec, real_time: bool = False) -> Iterator[Stream]:
+    """Its source is favoured, so that the rate holds.
 
     A source that waits for the CPU sends nothing, and so loses nothing, through a short outage.
+    Real time is only for low rates: a source that fell behind would starve the agents.
     """
     with Stream(lab, spec) as running:
-        os.sched_setscheduler(running.source_pid, os.SCHED_FIFO, os.sched_param(priority))
+        if real_time:
+            os.sched_setscheduler(
+                running.source_pid, os.SCHED_FIFO, os.sched_param(ABOVE_DETECTORS)
+            )
+        else:
+            os.setpriority(os.PRIO_PROCESS, running.source_pid, -20)
         yield running

@@ -38,9 +38,7 @@ class Traffic(ExitStack):
             self._sent[asked] = packets + result.sent, time_ns + result.end_ns - result.start_ns
         if rate:
             spec = StreamSpec(ENDS["sender"], ENDS["receiver"], rate, duration_ns=LONGEST_NS)
-            # At the higher rate the source takes most of a core, and must give way.
-            priority = load.ABOVE_DETECTORS if rate <= HARD_RATE else load.BELOW_DETECTORS
-            self._stream = self.enter_context(load.stream(self._lab, spec, priority))
+            self._stream = self.enter_context(load.stream(self._lab, spec, rate <= HARD_RATE))
             self._rate = rate
             time.sleep(WARM_UP_S)
 
