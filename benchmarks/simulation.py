@@ -29,7 +29,7 @@ BURSTS = 1, 10, 100
 
 
 def storms(run: results.Run, seeds: int, hosts: int) -> None:
-    large = Shape(hosts=hosts, hosts_per_tor=64, job=4, incidents=40)
+    large = Shape(hosts=hosts, hosts_per_tor=64, incidents=40, returns_per_minute=12)
     rows, failures, runs = [], [], []
     for shape, count in (*((each, seeds) for each in SMALL_SHAPES), (large, 1)):
         total: Counter[str] = Counter()

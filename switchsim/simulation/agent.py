@@ -57,7 +57,7 @@ class Agent:
         self._follow_core()
         for slot in slots:
             self.on_carrier(slot)
-        self._sample_all()
+        self._sample_all(is_first=True)
 
     def kill(self) -> None:
         self.is_dead, self.awake_since_ns = True, None
@@ -197,9 +197,11 @@ class Agent:
     def _sample(self, slot: int) -> None:
         self._handle(self.host.links[slot].sample(slot))
 
-    def _sample_all(self) -> None:
-        for slot in range(len(self.host.links)):
-            self._sample(slot)
+    def _sample_all(self, is_first: bool = False) -> None:
+        """A link that nothing has ever happened to would give the same sample each time."""
+        for slot, link in enumerate(self.host.links):
+            if is_first or link.data_heard or link.damaged_ns is not None:
+                self._sample(slot)
         self._clock.after(int(sampler.PERIOD_S * SECOND), self.post, self._sample_all)
 
     def _save(self) -> None:

@@ -20,10 +20,8 @@ from railguard.switchsim.simulation.link import Link
 from railguard.switchsim.simulation.network import Datagram, Network
 from railguard.switchsim.switch.tor import bitmap_of
 
-# The defaults, but that a flapping rail is not held back for minutes, and that one storm can
-# reach the limit on moves.
-SETTINGS = Settings(protect=True, max_hold_ns=4 * SECOND, returns_per_minute=2)
-BOOT_NS = 100 * MILLISECOND  # processes start at any time within this
+MAX_HOLD_NS = 4 * SECOND  # so that a flapping rail is not held back for minutes
+BOOT_NS = 100 * MILLISECOND  # agents start in its first half, and switches in the second
 _LIMITS = {
     "hosts": (2, 1 << 16),
     "rails": (2, MAX_RAILS),
@@ -31,6 +29,7 @@ _LIMITS = {
     "spines": (2, 64),
     "job": (2, 1 << 16),
     "incidents": (0, 100_000),
+    "returns_per_minute": (1, 1000),
 }
 
 
@@ -42,6 +41,7 @@ class Shape:
     spines: int = 2
     job: int = 4  # hosts that are one another's peers
     incidents: int = 12
+    returns_per_minute: int = 2  # fewer than the agent's default, so that one storm reaches it
 
     def __post_init__(self) -> None:
         for name, (low, high) in _LIMITS.items():
@@ -53,6 +53,9 @@ class Shape:
 class Cluster:
     def __init__(self, shape: Shape, seed: int, listener: Callable[[str], None] | None) -> None:
         self.clock = clock = Clock()
+        self._settings = Settings(
+            protect=True, max_hold_ns=MAX_HOLD_NS, returns_per_minute=shape.returns_per_minute
+        )
         self.rng = random.Random(seed)
         self.trace = Trace(clock, listener)
         self.network = Network(clock, self.rng)
@@ -64,13 +67,13 @@ class Cluster:
         below = [[link.name for link in links] for links in self.links_of.values()]
         self.fabric = Fabric(self.network, shape.spines, below, self._read_ports)
         truth = Truth(self.links, self.tally)
-        self._around = Surroundings(self.network, self.rng, self.trace, truth, SETTINGS)
+        self._around = Surroundings(self.network, self.rng, self.trace, truth, self._settings)
         for link in self.links.values():
             link.on_flags = functools.partial(self.fabric.on_flags, link.place[0])
         for switch in (*self.fabric.tors, *self.fabric.spines):
-            clock.after(self.rng.randrange(BOOT_NS), switch.start)
+            clock.after(self.rng.randrange(BOOT_NS // 2, BOOT_NS), switch.start)
         for host in self.hosts:
-            clock.after(self.rng.randrange(BOOT_NS), self.start_agent, host)
+            clock.after(self.rng.randrange(BOOT_NS // 2), self.start_agent, host)
 
     def start_agent(self, host: Host) -> None:
         agent = self.agents[host.name] = Agent(host, self._around)
@@ -89,7 +92,9 @@ class Cluster:
             links.append(link)
         # A job's hosts are spread out, so that its news has to cross the spines.
         jobs = -(-shape.hosts // shape.job)
-        return Host(number, links, range(number % jobs, shape.hosts, jobs), SETTINGS, self.clock)
+        return Host(
+            number, links, range(number % jobs, shape.hosts, jobs), self._settings, self.clock
+        )
 
     def _deliver(self, host: str, datagram: Datagram) -> None:
         if agent := self.agents.get(host):

@@ -17,7 +17,7 @@ from railguard.switchsim.simulation.network import Weather
 
 STORM_NS = SECOND  # incidents begin within this
 LATEST_NS = SECOND
-PATIENCE_NS = 120 * SECOND
+PATIENCE_NS = 200 * SECOND
 _LOOK_NS = 250 * MILLISECOND
 
 

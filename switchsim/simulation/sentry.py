@@ -1,4 +1,4 @@
-"""A rail's sentry: bpf/c/sentry.h and colours.h in Python.
+"""A rail's sentry: a model of bpf/c/sentry.h and colours.h.
 
 While its link is stirred it takes every tick and heartbeat. On a calm link their outcome is
 known, so it skips them, and catches up when it is next looked at.
@@ -18,7 +18,6 @@ from railguard.switchsim.simulation.link import Link
 from railguard.switchsim.simulation.port import MODULUS, signed
 
 DETOUR_MISSES = 3
-STREAM_TICKS = 4
 STUCK_NS = 700 * MICROSECOND
 
 
@@ -42,10 +41,10 @@ class Sentry:
         self.counting = False
         self.talkers: tuple[int, ...] = ()
         self._slot, self._link, self._post, self._clock = slot, link, post, clock
-        self._posted = self._may_detour = self._ticking = self._probing = False
-        self._retry_ns = self._echoed_ns = self._ticked_ns = 0
+        self._posted = self._may_detour = self._ticking = self._probing = self._was_heard = False
+        self._retry_ns = self._echoed_ns = 0
         self._opened_ns = self._closed_opened_ns = self._missing_since_ns = 0
-        self._misses = self._detours = self._streak = self._heard = 0
+        self._misses = self._detours = self._heard = 0
         self._missing = 0, 0
         self._sent = [[0] * COLOURS for _ in (TX, RX)]
         self._handed: HandOver | None = None
@@ -55,7 +54,7 @@ class Sentry:
         self._link.stir()
         _, self._posted, self._may_detour, self._retry_ns = order
         if not self._posted:
-            self._misses = self._streak = 0
+            self._misses = 0
             self.counting = False
 
     def take_colours(self, handed: HandOver) -> None:
@@ -88,9 +87,9 @@ class Sentry:
 
     def on_stir(self) -> None:
         if not self._ticking:
-            self._ticking, self._ticked_ns = True, self._clock.now_ns
+            self._ticking = True
             self._heard = self._link.data_heard
-            self._streak = STREAM_TICKS if self._link.rate else 0
+            self._was_heard = self._link.rate > 0
             self._clock.after(self._post.settings.tick_ns, self._tick)
 
     def on_heartbeat_echo(self) -> None:
@@ -110,14 +109,10 @@ class Sentry:
         if self.counting and silence_ns >= settings.quiet_ns:
             self.counting = False
             self._post.call(self._slot)
-        if link.data_heard != self._heard:
-            self._heard, self._streak = link.data_heard, min(self._streak + 1, STREAM_TICKS)
-        elif self._streak:
-            stopped = self._streak == STREAM_TICKS and self._echoed_ns < self._ticked_ns
-            if stopped and self._may_detour:
-                self._post.call(self._slot)
-            self._streak = 0
-        self._ticked_ns = now_ns
+        is_heard = link.data_heard != self._heard  # a stream is always dense enough to be missed
+        if self._was_heard and not is_heard and self._may_detour:
+            self._post.call(self._slot)
+        self._heard, self._was_heard = link.data_heard, is_heard
         self._clock.after(settings.tick_ns if link.rate else settings.heartbeat_ns, self._tick)
 
     def _probe_from_data(self, wait_ns: int) -> None:

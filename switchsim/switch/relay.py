@@ -1,7 +1,8 @@
 """Which reports a switch sends where, and when. No I/O.
 
-A change goes out and is relayed at once. Refreshes wait for the next period and travel merged,
-so a host of a small fabric gets one message from each of its ToRs.
+A change goes out at once, and is relayed at once if it is of a fault. Both are repeated once.
+Refreshes wait for the next period and travel merged, so a host of a small fabric gets one
+message from each of its ToRs.
 
 In a large fabric that would take a byte a second for each port, on every rail of every host.
 There a report is relayed only while it tells of a fault, or of the end of one: to a reader, no
@@ -55,26 +56,22 @@ class Relay:
         news = [
             each for each in reports if each.switch != self._switch and self._take(now_ns, each)
         ]
-        if not news:
-            return []
-        self.due_ns = min(self.due_ns, now_ns + REPEAT_NS)
-        return [Send(news, self._below)]
+        return [Send(news, self._below)] if news else []
 
     def _take(self, now_ns: int, report: Report) -> bool:
-        """True if it is news."""
-        was_known = report.switch in self._store.reports
+        """True if a fault has come or gone. Lesser changes wait for the repeat, merged."""
+        held = self._store.reports.get(report.switch)
         changed = self._store.offer(now_ns, report)
         if self._store.reports.get(report.switch) is not report:
             return False
-        bitmap = report.bitmap
-        # A repair is kept for its own lifetime, which outlasts every report of the fault.
-        notable = bool(bitmap.tx_bad or bitmap.rx_bad or bitmap.down or (changed and was_known))
-        if notable:
+        faults = _faults(report)
+        is_news = faults != (_faults(held) if held else (0, 0, 0))
+        if is_news or any(faults):  # a repair's own lifetime outlasts every report of the fault
             self._notable.offer(now_ns, report)
-        if changed and (notable or self._is_small):
+        if is_news or (changed and self._is_small):
             self._unrepeated.offer(now_ns, report)
-            return True
-        return False
+            self.due_ns = min(self.due_ns, now_ns + REPEAT_NS)
+        return is_news
 
     @property
     def _is_small(self) -> bool:
@@ -109,3 +106,7 @@ class Relay:
                 self._switch, self._spines, self._epoch, self._sequence, LIFETIME_NS, self._bitmap
             )
         ]
+
+
+def _faults(report: Report) -> tuple[int, int, int]:
+    return report.bitmap.tx_bad, report.bitmap.rx_bad, report.bitmap.down
