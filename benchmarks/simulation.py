@@ -3,6 +3,7 @@
 docs/simulation.md gives the method and the assumptions.
 """
 
+import gc
 import math
 import time
 from collections import Counter
@@ -189,6 +190,7 @@ def check_bounds(run: results.Run, trials: int) -> None:
 def main(
     only: tuple[str, ...], seeds: int, hosts: int, ports: int, faults: int, trials: int
 ) -> None:
+    gc.set_threshold(100_000)  # thousands of hosts are millions of objects
     parts = only or PARTS
     with results.recording("simulation") as run:
         if "storms" in parts:

@@ -1,5 +1,6 @@
 """`python -m railguard.switchsim.simulation`. docs/simulation.md describes it."""
 
+import gc
 import sys
 import traceback
 from collections.abc import Callable
@@ -48,4 +49,5 @@ def main(seed: int, seeds: int, trace: bool, **shape: Any) -> None:
 
 
 if __name__ == "__main__":
+    gc.set_threshold(100_000)  # thousands of hosts are millions of objects
     main()

@@ -48,7 +48,7 @@ class Agent:
         self._channel = self._network.channel(host.name)
         slots = range(len(host.links))
         rails = [(RailSettings(f"rail{slot}"), (address_of(host.number, slot),)) for slot in slots]
-        seeds = [address_of(other, slot) for other in host.job for slot in slots]
+        seeds = [address_of(other, 0) for other in host.job]
         memory = replace(host.saved, serial=clock.now_ns // MICROSECOND)
         self.core = Core(around.settings, rails, seeds, memory)
         self._inspector = Inspector(host, self.core, around.truth)
