@@ -14,6 +14,7 @@ from railguard.common.netlink import read_queue, route_socket
 from railguard.common.units import MILLISECOND, SECOND
 from railguard.switchsim import namespaces
 from railguard.switchsim.faults import Active, Fault, effect
+from railguard.switchsim.shaping import SHORTEST_QUEUE
 from railguard.switchsim.traffic import Stream, StreamSpec
 from support.labs import blamed, make_lab, on_host, rail, wait_for, wait_for_packets
 
@@ -21,9 +22,9 @@ PORT = 5999
 IPV4 = 0x0800
 
 
-@pytest.fixture(scope="module", params=[None, 200], ids=["unshaped", "shaped"])
-def lab(request):
-    with make_lab(rate_mbit=request.param, spines=1) as lab:
+@pytest.fixture(scope="module")
+def lab():
+    with make_lab(spines=1) as lab:
         yield lab
 
 
@@ -115,9 +116,13 @@ def test_a_probe_made_from_data_passes_and_a_test_frame_waits(lab):
             lab.clear()
 
 
-def test_a_paused_link_gets_its_own_queue_limit_back(lab):
-    lab.inject(Fault("h1/rail0", "rate", "50mbit"))
-    lab.inject(Fault("h1/rail0", "pause", "10ms"))
+def test_a_shaped_link_holds_more_than_its_queue_and_then_has_its_limit_back(lab):
+    lab.inject(Fault("h1/rail0", "rate", "200mbit"))
+    lab.inject(Fault("h1/rail0", "pause", "60s", "tx"))
+    with Stream(lab, StreamSpec("h1/rail0", "h0/rail0", duration_ns=SECOND // 10)) as stream:
+        wait_for(lambda: backlog(lab, "h1", "rail0") > 2 * SHORTEST_QUEUE * 314, "a long queue")
+        lab.inject(Fault("h1/rail0", "pause", "1ms", "tx"))  # replaces the long one
+        assert stream.wait().lost == 0
     wait_for(
         lambda: "limit 256p" in on_host(lab, "h1", "tc", "qdisc", "show", "dev", "rail0").stdout,
         "the limit",

@@ -3,6 +3,7 @@
 import platform
 import shutil
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import restarts
@@ -60,8 +61,8 @@ def test_upgrades_lose_nothing_and_removal_leaves_only_what_others_use(tmp_path)
         ):
             assert sign in changed
         on_host(lab, "h1", "sh", "-c", "tc filter add dev rail1 ingress prio 9 u32 match u32 0 0")
-        for host in restarts.HOSTS:
-            restarts.remove(lab, host)
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(lambda host: restarts.remove(lab, host), restarts.HOSTS))
         assert snapshot.settings(lab, "h0") ^ before == set()
         [left] = [
             line
