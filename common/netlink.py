@@ -116,5 +116,5 @@ def read_queue(sock: socket.socket, ifindex: int) -> QueueStats:
                 stats = QueueStats(sent, backlog, drops)
             elif kind == _NLMSG_ERROR:
                 if code := -int.from_bytes(body[:4], sys.byteorder, signed=True):
-                    raise OSError(code, os.strerror(code))
+                    raise OSError(code, errno.errorcode.get(code, "unknown error"))
                 return stats
