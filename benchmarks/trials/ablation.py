@@ -31,7 +31,15 @@ def measure(run: Run, size: float) -> None:
     run.table(
         "evidence",
         [
-            *("fault", "evidence", "trials", "rail left", "median outage", "worst"),
+            *(
+                "fault",
+                "evidence",
+                "trials",
+                "sent a second",
+                "rail left",
+                "median outage",
+                "worst",
+            ),
             *("median lost", "worst", "right rail", "right direction"),
         ],
         [
@@ -51,7 +59,8 @@ def _row(fault: str, series: Series) -> list[object]:
     trials = series.trials
     times, losses = outages(trials), [trial.lost for trial in trials]
     return [
-        *(fault, series.name, len(trials), sum(trial.moved for trial in trials)),
+        *(fault, series.name, len(trials), figures.rate(trials)),
+        sum(trial.moved for trial in trials),
         *(ms(median(times)), ms(quantile(times, 1))),
         *(number(median(losses)), number(quantile(losses, 1))),
         of(trial.right_rail for trial in trials),

@@ -67,6 +67,16 @@ def of(flags: Iterable[bool]) -> str:
     return f"{sum(every)} of {len(every)}"
 
 
+def rate(trials: Sequence[Trial]) -> str:
+    """Packets a second, as sent from the first loss of each trial to its last."""
+    time_ms = sum(trial.outage_ms for trial in trials)
+    return (
+        f"{round(1000 * sum(each.spanned for each in trials) / time_ms, -2):,.0f}"
+        if time_ms
+        else "-"
+    )
+
+
 def fault_name(trial: Trial) -> str:
     return trial.kind if trial.direction == "both" else f"{trial.kind} in {trial.direction}"
 

@@ -59,7 +59,15 @@ def summarise(run: Run, found: Sequence[Series]) -> None:
     run.table(
         "sweep",
         [
-            *("loss", "in bursts of", "trials", "verdict", "rail left", "median time to it"),
+            *(
+                "loss",
+                "in bursts of",
+                "trials",
+                "sent a second",
+                "verdict",
+                "rail left",
+                "median time to it",
+            ),
             *("median packets lost", "worst", "median bursts", "needless detours"),
         ],
         (_row(point, at(ours, point.loss, point.burst)) for point in POINTS),
@@ -90,7 +98,7 @@ def _row(point: Point, trials: list[Trial]) -> list[object]:
     states = Counter(trial.state or "none" for trial in trials)
     losses = [trial.lost for trial in trials]
     return [
-        *(point.loss, point.burst, len(trials)),
+        *(point.loss, point.burst, len(trials), figures.rate(trials)),
         ", ".join(f"{state} ({count})" for state, count in states.most_common()),
         sum(trial.moved for trial in trials),
         ms(median([trial.verdict_ms for trial in trials if trial.verdict_ms is not None])),

@@ -61,6 +61,7 @@ class Trial:
     recovered: bool = True  # before the repair; if not, the outage is only the fault's length
     lost: int = 0
     bursts: int = 0
+    spanned: int = 0  # packets sent during the outage
     lost_after_repair: int = 0
 
     @property
@@ -83,6 +84,7 @@ class Trial:
             quiet = during[-1].last_ns < self.repaired_ns - RECOVERED_NS
             self.recovered = self.moved if self.kind == "loss" else quiet
             self.lost = sum(gap.lost for gap in during)
+            self.spanned = during[-1].first + during[-1].lost - during[0].first
             self.bursts = sum(math.ceil(gap.lost / self.burst) for gap in during)
 
     def take_events(self, fault: Fault, events: list[Message]) -> None:
@@ -166,7 +168,8 @@ def run(contender: Contender, series: Series, plans: Sequence[Plan], rate: int |
         if rate:
             series.rate = traffic.achieved(rate)
     series.steal = round(steal.share(), 5)
-    if rate and series.rate is not None and series.rate < LEAST_OF_RATE * rate:
+    # The higher rate falls once probation begins. Its tables give the rate up to the move.
+    if rate == HARD_RATE and series.rate is not None and series.rate < LEAST_OF_RATE * rate:
         series.errors.append(f"the source sent {series.rate:,} of {rate:,} packets a second")
 
 

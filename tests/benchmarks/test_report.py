@@ -130,7 +130,7 @@ def test_the_evaluation_and_its_plots_render_from_raw_trials(folder, tmp_path):
     text = (tmp_path / report.PAGE).read_text()
     assert "| 15.0 times: 1.00 ms against 15.0 ms | met |" in text
     assert "| hard | at least 200 hard faults | 6 | **missed** |" in text
-    assert "| 1% | 1 | 1 | degraded (1) | 1 | 20.0 ms | 9 |" in text
+    assert "| 1% | 1 | 1 | - | degraded (1) | 1 | 20.0 ms | 9 |" in text
     for name in ("outage.png", "loss-sweep.png"):
         assert f"]({name})" in text
         assert (tmp_path / name).read_bytes().startswith(b"\x89PNG")
