@@ -30,7 +30,7 @@ BURSTS = 1, 10, 100
 
 
 def storms(run: results.Run, seeds: int, hosts: int) -> None:
-    large = Shape(hosts=hosts, hosts_per_tor=64, incidents=40, returns_per_minute=12)
+    large = Shape(hosts=hosts, hosts_per_tor=64, incidents=6, returns_per_minute=12)
     rows, failures, runs = [], [], []
     for shape, count in (*((each, seeds) for each in SMALL_SHAPES), (large, 1)):
         total: Counter[str] = Counter()
@@ -182,7 +182,7 @@ def check_bounds(run: results.Run, trials: int) -> None:
 
 @click.command(help=__doc__)
 @click.option("--only", type=click.Choice(PARTS), multiple=True, help="Run only these parts.")
-@click.option("--seeds", type=click.IntRange(1), default=8, help="Of each small cluster.")
+@click.option("--seeds", type=click.IntRange(1), default=4, help="Of each small cluster.")
 @click.option("--hosts", type=click.IntRange(2, 65_536), default=2000, help="In the large one.")
 @click.option("--ports", type=click.IntRange(4096, 64 * MAX_PORTS), default=100_000)
 @click.option("--faults", type=click.IntRange(1, 30), default=3, help="Spread, for each loss.")

@@ -4,6 +4,7 @@ import os
 import shlex
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
 from click.testing import CliRunner
@@ -11,7 +12,6 @@ from click.testing import CliRunner
 from railguard.agent.core import audit, paths, peers, rail, restraint
 from railguard.agent.core.allowance import Allowance
 from railguard.agent.core.health import Health
-from railguard.agent.core.prober import Prober
 from railguard.bpf.wire import channel
 from railguard.bpf.wire.reports import ReportStore
 from railguard.common.units import SECOND
@@ -24,20 +24,20 @@ SMALL = Shape(hosts=2, hosts_per_tor=1, incidents=20)
 
 
 def test_a_seed_tells_one_story_in_any_process():
-    command = "-m railguard.switchsim.simulation --seed 1 --hosts 4 --hosts-per-tor 2"
+    command = "-m railguard.switchsim.simulation --seed 1 --hosts 3 --incidents 4"
     with subprocess.Popen(
         [sys.executable, *command.split()],
         stdout=subprocess.PIPE,
         text=True,
         env=os.environ | {"PYTHONHASHSEED": "12345"},
     ) as other:
-        digest, _, tally = simulate(1, Shape(hosts=4, hosts_per_tor=2))
+        digest, _, tally = simulate(1, Shape(hosts=3, incidents=4))
         assert other.communicate()[0].split()[-1] == digest
     assert tally["moves"] > 0
 
 
 def test_the_invariants_hold_through_storms():
-    outcomes = [simulate(seed, SMALL) for seed in range(2)]
+    outcomes = [simulate(seed, replace(SMALL, returns_per_minute=12)) for seed in range(2)]
     assert outcomes[0].digest != outcomes[1].digest
     total = outcomes[0].tally + outcomes[1].tally
     assert all(total[each] for each in ("late", "repeated", "deadlines", "detours", "flares"))
@@ -59,8 +59,8 @@ def a_peer_is_blamed_whole(patch):
     )
 
 
-def silence_is_ignored(patch):
-    patch.setattr(Prober, "_miss", lambda _: None)
+def evidence_is_ignored(patch):
+    patch.setattr(rail.Rail, "_fuse", lambda *_: rail.HEALTHY)
 
 
 def the_worst_rail_is_chosen(patch):
@@ -95,7 +95,7 @@ def any_announcement_is_taken(patch):
 BREAKAGES = [
     (queue_drops_count_as_loss, "only a bad link is blamed"),
     (a_peer_is_blamed_whole, "only a bad link is blamed"),
-    (silence_is_ignored, "a bad link is found"),
+    (evidence_is_ignored, "a bad link is found"),
     (the_worst_rail_is_chosen, "the last working rail is never left"),
     (rows_miss_our_own_moves, "the rows match the core's view"),
     (moves_are_unlimited, "moves respect the rate limit"),
@@ -136,6 +136,6 @@ def test_a_failure_names_the_command_that_repeats_it(monkeypatch):
     assert message in again.stderr
 
 
-@pytest.mark.parametrize("options", ["--rails 17", "--hosts 5000 --hosts-per-tor 1"])
+@pytest.mark.parametrize("options", ["--rails 17", "--hosts 130 --rails 16 --hosts-per-tor 1"])
 def test_a_cluster_beyond_the_limits_is_refused(options):
     assert CliRunner().invoke(main, options.split()).exit_code == 2
