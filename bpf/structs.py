@@ -130,6 +130,7 @@ class Sentry(ctypes.Structure):
         ("probes", c_uint32),
         ("retry_ns", c_uint64),
         ("due_ns", c_uint64),
+        ("resume_ns", c_uint64),
         ("echoed_ns", c_uint64),
         ("calls_until_ns", c_uint64),
         ("opened_ns", c_uint64),

@@ -18,6 +18,7 @@
 #define DETOUR_MISSES	3
 #define STREAM_DENSITY	4		/* below it, data is too sparse for a gap to mean anything */
 #define BUSY_FOR_NS	1000000000	/* training traffic comes in bursts */
+#define INTERCEPTED_NS	10000000000	/* with no probes from data, once a clone has gone astray */
 #define CALL_GAP_NS	10000000	/* on average, so that fitful traffic costs little */
 #define CALL_BURST	50
 #define CLOCK_MONOTONIC	1
@@ -119,7 +120,7 @@ __noinline int rg_watch_rail(__u32 slot, __u64 now)
 	if (!sentry->posted)
 		return 0;
 	silence = now - sentry->echoed_ns;
-	if (silence >= (__s64)clock.probe_after_ns && !sentry->wants_probe)
+	if (silence >= (__s64)clock.probe_after_ns && !sentry->wants_probe && now >= sentry->resume_ns)
 		sentry->wants_probe = 1;
 	if (sentry->counting && silence >= (__s64)clock.quiet_ns) {
 		sentry->counting = 0;
@@ -189,11 +190,15 @@ static __always_inline void ask_with_heartbeat(struct rg_link *link, __u32 slot,
 		ask(link, sentry, rail, FROM_HEARTBEAT, sentry->answered++);
 }
 
+/* True once for each. */
 static __always_inline bool is_clone(void)
 {
 	struct rg_cpu *cpu = this_cpu();
 
-	return cpu && cpu->cloning;
+	if (!cpu || !cpu->cloning)
+		return false;
+	cpu->cloning = 0;
+	return true;
 }
 
 /*
@@ -258,8 +263,11 @@ __noinline int rg_probe_rail(struct __sk_buff *skb, __u32 slot)
 	cpu->cloning = 1;
 	if (bpf_clone_redirect(skb, ifindex, 0))	/* a full queue says nothing of the link */
 		sentry->misses = sentry->wants_probe = 0;
-	cpu->cloning = 0;
 	sentry->due_ns = bpf_ktime_get_ns() + sentry->retry_ns;
+	if (cpu->cloning) {	/* a filter ahead of ours has taken it, as a duplicate of the data */
+		cpu->cloning = sentry->misses = sentry->wants_probe = 0;
+		sentry->resume_ns = now + INTERCEPTED_NS;
+	}
 	return 0;
 }
 

@@ -153,6 +153,7 @@ struct rg_sentry {
 	__u32 probes;		/* made from data; also picks a place among the nonces */
 	__u64 retry_ns;
 	__u64 due_ns;
+	__u64 resume_ns;
 	__u64 echoed_ns;
 	__u64 calls_until_ns;	/* the time that its calls about stopped data have used up */
 	__u64 opened_ns;

@@ -110,6 +110,12 @@ def test_probes_are_given_their_time(host):
     assert (fall_silent(host), host.sentry.probes) == ([TC_PASS] * 4, 1)
 
 
+def test_a_clone_that_goes_astray_is_no_miss(host):
+    datapath.detach(LOOPBACK)
+    assert (fall_silent(host), host.sentry.wants_probe) == ([TC_PASS] * 4, 0)
+    assert host.sentry.resume_ns > time.monotonic_ns()
+
+
 def test_a_detour_never_leaves_the_last_path(host):
     host.steer(avoid_local=0b10, paths=((0, 0),))
     assert fall_silent(host) == [TC_PASS] * 4

@@ -5,6 +5,7 @@ import time
 
 import pytest
 
+from railguard.agent.core.prober import CHECK_IN_NS
 from railguard.switchsim.faults import Fault
 from railguard.switchsim.traffic import Stream, StreamSpec
 from support.labs import (
@@ -94,6 +95,7 @@ def test_tcp_and_full_size_roce_survive_a_cut_and_a_nic_set_down(mtu, version, p
             on_host(lab, target[:2], "ip", "link", "set", "rail0", "up")
             lab.clear()
             lab.wait_until_ready()
+        time.sleep(2 * CHECK_IN_NS / 1e9)  # until the counts hold all that was steered
         moved = rail(lab, "h0/rail1")["tx"]["packets"]
         wait_for_packets(lab, "h1/rail0", "rx", 20_000)
         assert rail(lab, "h0/rail1")["tx"]["packets"] - moved < 1000
