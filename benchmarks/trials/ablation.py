@@ -59,7 +59,7 @@ def _row(fault: str, series: Series) -> list[object]:
     trials = series.trials
     times, losses = outages(trials), [trial.lost for trial in trials]
     return [
-        *(fault, series.name, len(trials), figures.rate(trials)),
+        *(fault, series.name, len(trials), number(figures.rate(trials))),
         sum(trial.moved for trial in trials),
         *(ms(median(times)), ms(quantile(times, 1))),
         *(number(median(losses)), number(quantile(losses, 1))),

@@ -67,14 +67,10 @@ def of(flags: Iterable[bool]) -> str:
     return f"{sum(every)} of {len(every)}"
 
 
-def rate(trials: Sequence[Trial]) -> str:
+def rate(trials: Sequence[Trial]) -> float:
     """Packets a second, as sent from the first loss of each trial to its last."""
     time_ms = sum(trial.outage_ms for trial in trials)
-    return (
-        f"{round(1000 * sum(each.spanned for each in trials) / time_ms, -2):,.0f}"
-        if time_ms
-        else "-"
-    )
+    return round(1000 * sum(each.spanned for each in trials) / time_ms, -2) if time_ms else math.nan
 
 
 def fault_name(trial: Trial) -> str:

@@ -86,6 +86,12 @@ def summarise(run: Run, found: Sequence[Series]) -> None:
                 f"{number(middle)}; left in {of(trial.moved for trial in trials)}",
                 middle <= MOST_LOST and all(trial.moved for trial in trials),
             )
+    slowest = min(figures.rate(at(ours, loss)) for loss in ("0.1%", "1%"))
+    run.target(
+        f"the source keeps up {GRAY_RATE:,} packets a second under those losses",
+        f"{number(slowest)} at worst",
+        slowest >= runner.LEAST_OF_RATE * GRAY_RATE,
+    )
     kept = [trial.state == "suspect" and not trial.moved for trial in at(ours, "0.01%")]
     run.target("0.01% loss is `suspect`, and not acted on", of(kept), all(kept or [False]))
     kept = [not trial.moved for trial in at(ours, "0.001%")]
@@ -98,7 +104,7 @@ def _row(point: Point, trials: list[Trial]) -> list[object]:
     states = Counter(trial.state or "none" for trial in trials)
     losses = [trial.lost for trial in trials]
     return [
-        *(point.loss, point.burst, len(trials), figures.rate(trials)),
+        *(point.loss, point.burst, len(trials), number(figures.rate(trials))),
         ", ".join(f"{state} ({count})" for state, count in states.most_common()),
         sum(trial.moved for trial in trials),
         ms(median([trial.verdict_ms for trial in trials if trial.verdict_ms is not None])),
