@@ -130,7 +130,7 @@ def main(rounds: int, repeat: int) -> None:
                 measure(harness, datapath, each, packet, rounds, repeat) for each in PROGRAMS
             ]
             run.raw[name] = dict(zip((each.name for each in PROGRAMS), samples, strict=True))
-            medians[name] = list(map(statistics.median, samples))
+            medians[name] = [statistics.median(each) for each in samples]
         run.table(
             "cost",
             ["packet", *(program.role for program in PROGRAMS)],

@@ -96,7 +96,7 @@ def events(lab: Lab, since_ns: int, until_ns: int) -> list[Message]:
 
 
 def run_trial(lab: Lab, fault: Fault, outcome: Outcome) -> None:
-    with load.stream(lab, STREAM, load.ABOVE_DETECTORS) as stream:
+    with load.stream(lab, STREAM, real_time=True) as stream:
         time.sleep(WARM_UP_S + random.random() / 100)  # any phase of the probes' cycle
         fault_ns = lab.inject(fault)["monotonic_ns"]
         time.sleep(FAULT_S)
@@ -114,7 +114,7 @@ def run_trial(lab: Lab, fault: Fault, outcome: Outcome) -> None:
 
 def measure(lab: Lab, outcome: Outcome, alone_s: float, trials: int) -> None:
     started_ns = time.monotonic_ns()
-    with load.stream(lab, STREAM, load.ABOVE_DETECTORS) as stream:
+    with load.stream(lab, STREAM, real_time=True) as stream:
         time.sleep(alone_s)
         ended_ns = time.monotonic_ns()
         outcome.lost_alone = stream.stop().lost
