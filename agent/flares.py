@@ -17,13 +17,14 @@ class Flares:
 
     def send(self, action: SendFlares) -> None:
         channel = self.messenger.channel
-        label = flare.label(self.name, action.serial, action.rail)
-        if token := channel.derive(channel.signing_key_id, label):
-            for slot, address in action.destinations:
+        for slot, address, peer in action.destinations:
+            label = flare.label(self.name, peer, action.serial, action.rail)
+            if token := channel.derive(channel.signing_key_id, label):
                 sock = self.messenger.sockets[slot, address.version]
                 sockets.send(sock, flare.MAGIC + token, str(address))
 
     def expect(self, action: ExpectFlares) -> None:
-        labels = (flare.label(action.name, action.serial, rail) for rail in range(action.rails))
+        rails = range(action.rails)
+        labels = (flare.label(action.name, self.name, action.serial, rail) for rail in rails)
         tokens = (self.messenger.channel.derive(action.key_id, label) for label in labels)
         self.sentries.expect_flares(action.peer, [token for token in tokens if token])

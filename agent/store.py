@@ -25,6 +25,7 @@ def save(path: Path, epoch: int, memory: Memory) -> None:
             "strikes": history.strikes,
             "relapses": history.relapses,
             "changed_unix_ns": history.changed_ns + _wall_offset_ns(),
+            "confirmed": history.confirmed,
             "port": memory.ports.get(name),
         }
         for name, history in memory.histories.items()
@@ -64,4 +65,5 @@ def _history(rail: dict[str, Any]) -> History:
         tuple(rail["evidence"]),
     )
     changed_ns = int(rail["changed_unix_ns"]) - _wall_offset_ns()
-    return History(verdict, int(rail["strikes"]), int(rail["relapses"]), changed_ns)
+    confirmed = bool(rail.get("confirmed"))
+    return History(verdict, int(rail["strikes"]), int(rail["relapses"]), changed_ns, confirmed)

@@ -114,6 +114,6 @@ def _load_error(name: str, code: int) -> UnsupportedHostError:
         )
     return UnsupportedHostError(
         f"the kernel refused the {name} programs: {os.strerror(code)}. Railguard needs Linux 6.1 "
-        f"or later with BPF, XDP and cls_bpf; this is {os.uname().release}.\n"
+        f"or later with BPF, BTF, XDP and cls_bpf; this is {os.uname().release}.\n"
         + "\n".join(libbpf.warnings)
     )

@@ -132,7 +132,7 @@ class Sentry(ctypes.Structure):
         ("due_ns", c_uint64),
         ("resume_ns", c_uint64),
         ("echoed_ns", c_uint64),
-        ("calls_until_ns", c_uint64),
+        ("calls_until_ns", c_uint64 * 2),
         ("opened_ns", c_uint64),
         ("closed_opened_ns", c_uint64),
         ("missing_since_ns", c_uint64),

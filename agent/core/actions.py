@@ -64,7 +64,7 @@ class SetDetour(NamedTuple):
 class SendFlares(NamedTuple):
     rail: int
     serial: int
-    destinations: tuple[tuple[int, Address], ...]
+    destinations: tuple[tuple[int, Address, str], ...]  # a local rail, an address, and its host
 
 
 class ExpectFlares(NamedTuple):

@@ -34,7 +34,7 @@ class Announcer:
         self._round: Iterator[list[Destination]] | None = None
         self._round_ns = 0
         self._urgent = False
-        self._first: Sequence[Peer] = ()
+        self._first: dict[str, None] = {}  # a set that keeps its order
         self._turn = 0
 
     @property
@@ -48,7 +48,7 @@ class Announcer:
 
     def on_news(self, now_ns: int, first: Sequence[Peer] = ()) -> None:
         """`first` are the peers that are waiting for it most: those that send to us."""
-        self._first = first
+        self._first = dict.fromkeys(peer.name for peer in first)
         self._repeats_ns = deque(now_ns + delay_ns for delay_ns in REPEATS_NS)
         self._round, self.due_ns = None, now_ns
 
@@ -73,9 +73,11 @@ class Announcer:
 
     def _hosts(self, own: RailSet, copies: int) -> Iterator[list[Destination]]:
         """The ways to each host. No step takes long, however many there are."""
-        first = {peer.name for peer in self._first}
-        for peer in chain(self._first, (each for each in self._peers if each.name not in first)):
-            yield self.ways_to(peer, own, copies)
+        known, first = self._peers.by_name, self._first
+        rest = (name for name in list(known) if name not in first)
+        for name in chain(first, rest):
+            if peer := known.get(name):  # it may have left since
+                yield self.ways_to(peer, own, copies)
         for count, seed in enumerate(self._seeds, 1):
             rails = [rail for rail in own.in_use if seed.version in self._versions[rail]]
             if rails and not self._peers.knows(seed):

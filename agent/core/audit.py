@@ -144,7 +144,7 @@ class Audit:
 
     def _take_back(self, now_ns: int, colours: Colours) -> None:
         self.delegated = False
-        self._linger_until_ns = now_ns + LINGER_NS
+        self._linger_until_ns = now_ns + 2 * SETTLE_NS  # a loss would have settled by then
         self._open = _Period(colours.open, colours.opened_ns)
         closed = (colours.open - 1) % COLOURS
         self._closed.append(_Period(closed, colours.closed_opened_ns, colours.opened_ns))

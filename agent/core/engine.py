@@ -164,7 +164,7 @@ class Core:
             return change + self._tell(now_ns)
         others = self.own._replace(in_use=tuple(set(self.own.in_use) - {rail.slot}))
         destinations = tuple(
-            way
+            (*way, peer.name)
             for peer in self.peers.among(rail.talkers)
             for way in self._announcer.ways_to(peer, others, copies=2)
         )

@@ -30,6 +30,7 @@ class History(NamedTuple):
     strikes: int = 0
     relapses: int = 0
     changed_ns: int = 0  # when it last left service or returned to it
+    confirmed: bool = False  # its switch has borne out the present fault
 
 
 class Health:
@@ -37,6 +38,7 @@ class Health:
         self._settings = settings
         self.verdict = history.verdict if history.verdict.state.is_fault else UNTESTED
         self.relapses = history.relapses
+        self.confirmed = history.confirmed
         self.probation_since_ns: int | None = None
         self.steady = False  # on probation for a while, and not one to relapse
         self._strikes = history.strikes
@@ -47,7 +49,7 @@ class Health:
 
     @property
     def history(self) -> History:
-        return History(self.verdict, self._strikes, self.relapses, self._changed_ns)
+        return History(self.verdict, self._strikes, self.relapses, self._changed_ns, self.confirmed)
 
     @property
     def in_service(self) -> bool:

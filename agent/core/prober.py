@@ -52,6 +52,11 @@ class Prober:
     def doubtful(self) -> bool:
         return self._missed_rounds >= (1 if self._called else DOUBTFUL_ROUNDS)
 
+    @property
+    def failing(self) -> bool:
+        """Halfway to dead."""
+        return 2 * self._missed_rounds >= self._settings.missed_rounds
+
     def rest(self, now_ns: int) -> bool:
         """Skips a round if the sentry's probes make it needless."""
         if self.resting and not self.waiting and not self._missed_rounds:

@@ -42,7 +42,6 @@ class Rail:
         self.audit = Audit()
         self.health = Health(settings, history)
         self.talkers: tuple[int, ...] = ()
-        self.confirmed = False  # its switch has borne out the present fault
         self.speed_mbit: int | None = None
         self.full_speed_mbit = rail.speed_mbit
         self._learns_speed = rail.speed_mbit is None
@@ -191,7 +190,7 @@ class Rail:
         passed = self.clean_packets >= self._settings.probation_packets
         self.health.update(now_ns, finding, passed or not self.prober.expects_echo)
         flagged = switch is not None and switch.state.is_fault
-        self.confirmed = not self.health.in_service and (self.confirmed or flagged)
+        self.health.confirmed = not self.health.in_service and (self.health.confirmed or flagged)
 
     def _fuse(self, now_ns: int, switch: Verdict | None) -> Verdict:
         """The worst finding wins, and among equals the most direct. All add their evidence."""

@@ -11,11 +11,12 @@ from railguard.agent.core.allowance import Allowance
 from railguard.agent.core.paths import best
 from railguard.agent.core.rail import Rail
 from railguard.agent.core.settings import Settings
-from railguard.common.units import SECOND
+from railguard.common.units import MILLISECOND, SECOND
 from railguard.common.verdict import Cause, State
 
 TOGETHER_NS = SECOND
 ALIKE_LOSS = 4  # times; a rail is judged on a few lost packets, so its rate is rough
+GRACE_NS = 100 * MILLISECOND  # rails that recover together are not seen to at one instant
 DEAD = 4, 0
 NO_HOLD = HoldChanged((), None)
 
@@ -26,14 +27,15 @@ class Restraint:
         self._rails = rails
         rate = settings.returns_per_minute
         self._returns = Allowance(rate, 60 * SECOND // rate)
-        self.in_use = best(self._ranks(self._doubted()))
+        self._doubted: list[int] = []
+        self.in_use = best(self._ranks(self._doubt(0)))
 
     def forgive(self) -> None:
         self._returns.refill()
 
     def choose(self, now_ns: int) -> list[Action]:
         """Updates `in_use`, and returns any news of a hold."""
-        doubted = self._doubted()
+        doubted = self._doubt(now_ns)
         ranks = self._ranks(doubted)
         wanted = best(ranks)
         hold = self._holding(doubted, Reason.TOGETHER)
@@ -57,19 +59,30 @@ class Restraint:
         names = tuple(self._rails[slot].name for slot in slots)
         return HoldChanged(names, reason) if names else NO_HOLD
 
-    def _doubted(self) -> list[int]:
-        """Most of the rails, if they failed at once, alike, and by this host's word alone."""
+    def _doubt(self, now_ns: int) -> list[int]:
+        """The rails whose verdicts are not acted on. One that recovers stays so for its probation."""
         accused = [
             rail
             for rail in self._rails
-            if not rail.health.in_service
-            and rail.health.probation_since_ns is None
+            if not (rail.health.in_service or rail.health.confirmed)
             and rail.health.verdict.cause in (Cause.SILENCE, Cause.LOSS)
-            and not rail.confirmed
         ]
-        for first in accused:
-            group = [rail.slot for rail in accused if _alike(first, rail)]
-            if len(group) > max(len(self._rails) // 2, 1):
+        held = [rail for rail in accused if rail.slot in self._doubted]
+        recovered_ns = [rail.health.probation_since_ns for rail in held]
+        if not any(at_ns and now_ns - at_ns < GRACE_NS for at_ns in recovered_ns):
+            held = [rail for rail in held if rail.health.probation_since_ns]
+        faulty = [rail for rail in accused if rail.health.probation_since_ns is None]
+        self._doubted = sorted({rail.slot for rail in held + self._together(now_ns, faulty)})
+        return self._doubted
+
+    def _together(self, now_ns: int, faulty: list[Rail]) -> list[Rail]:
+        """Most of the rails, if they failed at once and alike. Those about to be `down` count."""
+        failing = sum(rail.health.in_service and rail.prober.failing for rail in self._rails)
+        for first in faulty:
+            group = [rail for rail in faulty if _alike(first, rail)]
+            recent = now_ns - first.health.history.changed_ns <= TOGETHER_NS
+            joining = failing if recent and first.health.verdict.state == State.DOWN else 0
+            if len(group) + joining > max(len(self._rails) // 2, 1):
                 return group
         return []
 

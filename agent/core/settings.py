@@ -22,7 +22,7 @@ class Settings:
     busy_probe_ns: int = MILLISECOND
     idle_probe_ns: int = 10 * MILLISECOND
     retry_ns: int = MILLISECOND
-    missed_rounds: int = 8
+    missed_rounds: int = 6
     degraded_loss: float = 1e-3
     suspect_loss: float = 1e-4
     false_alarm: float = 1e-6

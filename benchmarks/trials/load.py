@@ -16,7 +16,16 @@ IDLE, BUSY = "idle", "4 busy loops"
 LOADS = (IDLE, BUSY)
 LOOPS = 4
 ABOVE_DETECTORS = DETECTION_PRIORITY + 10
+_CPUS = sorted(os.sched_getaffinity(0))
 _UNTIL_ORPHANED = "import os, sys\nwhile os.getppid() == int(sys.argv[1]): sum(range(10**6))"
+
+
+def leave_the_sources_a_core() -> None:
+    """Every process started from here on shares the first core, until it is moved.
+
+    In a cluster a sender does not share its CPU with the switches and the other hosts.
+    """
+    os.sched_setaffinity(0, _CPUS[:1])
 
 
 @contextmanager
@@ -27,6 +36,7 @@ def applied(lab: Lab, load: str) -> Iterator[None]:
             with namespaces.inside(lab.layout.netns(MANAGEMENT)):
                 loop = cleanup.enter_context(subprocess.Popen(command))
             cleanup.callback(loop.kill)
+            os.sched_setaffinity(loop.pid, _CPUS)
         yield
 
 
@@ -38,6 +48,7 @@ def stream(lab: Lab, spec: StreamSpec, real_time: bool = False) -> Iterator[Stre
     Real time is only for low rates: a source that fell behind would starve the agents.
     """
     with Stream(lab, spec) as running:
+        os.sched_setaffinity(running.source_pid, _CPUS[1:] or _CPUS)
         if real_time:
             os.sched_setscheduler(
                 running.source_pid, os.SCHED_FIFO, os.sched_param(ABOVE_DETECTORS)

@@ -19,8 +19,9 @@
 #define STREAM_DENSITY	4		/* below it, data is too sparse for a gap to mean anything */
 #define BUSY_FOR_NS	1000000000	/* training traffic comes in bursts */
 #define INTERCEPTED_NS	10000000000	/* with no probes from data, once a clone has gone astray */
-#define CALL_GAP_NS	10000000	/* on average, so that fitful traffic costs little */
-#define CALL_BURST	50
+#define AGENT_GONE_NS	1000000000	/* without a tick: the timer ends with its process */
+#define CALL_GAP_NS	250000000ULL	/* on average, so that fitful traffic costs little */
+#define CALL_BURST	8
 #define CLOCK_MONOTONIC	1
 #define CONTROL_PRIORITY 7
 #define NO_CARRIER	(1 << 2)	/* __LINK_STATE_NOCARRIER */
@@ -100,13 +101,13 @@ static __always_inline void note_packet(__u32 slot, const struct packet *p)
 
 /* ---- The timer ---- */
 
-static __always_inline bool may_call(struct rg_sentry *sentry, __u64 now)
+static __always_inline bool may_call(__u64 *used_until, __u64 now)
 {
-	__u64 used = sentry->calls_until_ns > now ? sentry->calls_until_ns : now;
+	__u64 used = *used_until > now ? *used_until : now;
 
 	if (used - now >= CALL_BURST * CALL_GAP_NS)
 		return false;
-	sentry->calls_until_ns = used + CALL_GAP_NS;
+	*used_until = used + CALL_GAP_NS;
 	return true;
 }
 
@@ -137,7 +138,7 @@ __noinline int rg_watch_rail(__u32 slot, __u64 now)
 	stopped = sentry->was_heard && sentry->density >= STREAM_DENSITY;
 	late_at = sentry->echoed_ns + clock.late_ns;
 	late = clock.ticked_ns < late_at && late_at <= now && now < clock.busy_until_ns;
-	if ((stopped || late) && sentry->may_detour && may_call(sentry, now))
+	if (sentry->may_detour && (late || stopped) && may_call(&sentry->calls_until_ns[late], now))
 		call_agent(slot);
 	sentry->was_heard = 0;
 	sentry->density -= sentry->density < 2 ? sentry->density : 2;
@@ -317,6 +318,8 @@ __noinline int rg_take_flare(const struct token *token)
 		return RG_REASON_FLARE_REFUSED;
 	key = *token;
 	if (!(known = bpf_map_lookup_elem(&tokens, &key)))
+		return RG_REASON_FLARE_REFUSED;
+	if (clock.ticked_ns && (__s64)(bpf_ktime_get_ns() - clock.ticked_ns) > AGENT_GONE_NS)
 		return RG_REASON_FLARE_REFUSED;
 	from = *known;
 	if (bpf_map_delete_elem(&tokens, &key) ||

@@ -155,7 +155,7 @@ struct rg_sentry {
 	__u64 due_ns;
 	__u64 resume_ns;
 	__u64 echoed_ns;
-	__u64 calls_until_ns;	/* the time that its calls about stopped data have used up */
+	__u64 calls_until_ns[2];	/* used up by calls: for stopped data, and for late echoes */
 	__u64 opened_ns;
 	__u64 closed_opened_ns;
 	__u64 missing_since_ns;

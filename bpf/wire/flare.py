@@ -6,14 +6,16 @@ Both ends derive a token from the cluster's key beforehand, so the kernel only l
 import struct
 from ipaddress import IPv4Address, IPv6Address
 
+from railguard.bpf.wire.codec import sized
+
 MAGIC = b"RF\x01\x00"
 
 _NUMBERS = struct.Struct("!QB")
 
 
-def label(sender: str, serial: int, rail: int) -> bytes:
+def label(sender: str, receiver: str, serial: int, rail: int) -> bytes:
     """What the token is derived from."""
-    return MAGIC + _NUMBERS.pack(serial, rail) + sender.encode()
+    return MAGIC + _NUMBERS.pack(serial, rail) + sized(sender.encode()) + receiver.encode()
 
 
 def digest(address: IPv4Address | IPv6Address) -> int:

@@ -158,9 +158,12 @@ class Agent:
                         host.links[slot].stir()
                         host.post.set_detour(slot if active else None)
                 case do.SendFlares(slot, serial, destinations):
-                    self._send(destinations, flare.MAGIC + self._token(host.name, serial, slot))
+                    for rail, address, name in destinations:
+                        token = self._token(host.name, name, serial, slot)
+                        self._send(((rail, address),), flare.MAGIC + token)
                 case do.ExpectFlares(peer, name, _, serial, rails):
-                    host.expect_flares(peer, (self._token(name, serial, n) for n in range(rails)))
+                    tokens = (self._token(name, host.name, serial, n) for n in range(rails))
+                    host.expect_flares(peer, tokens)
                 case do.EndPeerDetour(peer):
                     host.flared.discard(peer)
                 case do.SampleNic(slot):
@@ -211,8 +214,8 @@ class Agent:
         self._latest = announcement.encode(action.announcement), action.lifetime_ns
         self._send(action.destinations, self._channel.seal(Kind.ANNOUNCEMENT, *self._latest))
 
-    def _token(self, sender: str, serial: int, slot: int) -> bytes:
-        label = flare.label(sender, serial, slot)
+    def _token(self, sender: str, receiver: str, serial: int, slot: int) -> bytes:
+        label = flare.label(sender, receiver, serial, slot)
         return self._channel.derive(self._channel.signing_key_id, label) or b""
 
     def _send(self, destinations: tuple[tuple[int, do.Address], ...], data: bytes) -> None:

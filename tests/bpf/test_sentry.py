@@ -138,6 +138,13 @@ def test_a_flare_works_once_and_only_with_its_token(host):
     assert (host.transmit(roce()).verdict, calls(host)) == (TC_PASS, [])
 
 
+def test_a_data_path_whose_agent_has_died_takes_no_flare(host):
+    host.sentries.expect_flares(5, [TOKEN])
+    host.sentries.clock.ticked_ns = time.monotonic_ns() - 2 * SECOND
+    host.receive(flare_frame())
+    assert host.transmit(roce()).verdict == TC_PASS
+
+
 def test_a_new_serial_voids_the_old_tokens(host):
     host.sentries.expect_flares(5, [TOKEN])
     host.sentries.expect_flares(5, [TOKEN[::-1]])

@@ -21,7 +21,7 @@ def test_a_healthy_start_is_no_news():
     assert (world.state(0), world.state(1), world.verdicts()) == ("healthy", "healthy", [])
 
 
-@pytest.mark.parametrize(("rate", "limit_s"), [(20_000, 0.0095), (0, 0.0185)])
+@pytest.mark.parametrize(("rate", "limit_s"), [(20_000, 0.0075), (0, 0.0165)])
 def test_with_no_sentry_a_silent_rail_is_down_sooner_when_busy(rate, limit_s):
     world = running(rate)
     world.links[0].loss = [1, 1]

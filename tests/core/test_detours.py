@@ -39,7 +39,7 @@ def test_a_silent_rail_is_detoured_and_flared_before_its_verdict_replaces_both()
     assert world.run(1, until=lambda: logged(world, do.SetDetour)) < 0.0005
     way = 1, notice(299, 1).addresses[0]
     [flares] = logged(world, do.SendFlares)
-    assert (flares.rail, flares.serial, flares.destinations[0]) == (0, SERIAL, way)
+    assert (flares.rail, flares.serial, flares.destinations[0]) == (0, SERIAL, (*way, "h299"))
     assert (world.verdicts(), world.core.own.in_use) == ([], (0, 1))
 
     world.run(1, until=lambda: world.state() == "down")
@@ -97,3 +97,17 @@ def test_a_peers_rows_change_before_its_flare_is_dropped():
     kinds = list(map(type, world.hear(1, left=[0], serial=8)))
     assert kinds.index(do.SetPeerRow) < kinds.index(do.ExpectFlares)
     assert do.ExpectFlares(0, "h1", 0, 0, 0) in world.hear(1, leaving=True)
+
+
+def test_peers_may_leave_at_any_point_in_a_round_of_announcements():
+    world = with_sentries(peers=20)
+    call(world, talkers=[20])
+    world.tell(seen.CarrierChanged(1, True, False))
+    for host in range(20, 1, -1):
+        world.hear(host, leaving=True)
+        world.run(0.07)
+    world.hear(20)
+    world.log.clear()
+    world.run(1.1)
+    told = {address for each in logged(world, do.Announce) for _, address in each.destinations}
+    assert told >= {notice(host, 0).addresses[0] for host in (1, 20)}

@@ -6,7 +6,7 @@ from railguard.agent.core import actions as do
 from railguard.agent.core import evidence as seen
 from railguard.bpf.structs import TX
 from railguard.common.units import MILLISECOND
-from support.world import running
+from support.world import World, running
 
 
 def holds(world):
@@ -28,6 +28,36 @@ def test_rails_that_fail_together_stay_in_use_until_a_switch_confirms():
 
     world.report(0, tx_bad=1, down=1)
     assert (world.core.own.in_use, holds(world)[-1].rails) == ((3,), ())
+
+
+@pytest.mark.parametrize(("rails", "silent"), [(4, 4), (8, 5)])
+def test_a_glitch_on_most_rails_moves_nothing_from_start_to_end(rails, silent):
+    world = running(0, rails=rails, hold_ns=100 * MILLISECOND, degraded_loss=0.1)
+    silence(world, *range(silent))
+    for link in world.links:
+        link.loss = [0, 0]
+    world.run(0.5)
+    assert [state for _, state, *_ in world.verdicts()].count("healthy") == silent
+    assert not any(isinstance(each, do.UseChanged) for each in world.log)
+
+
+def test_a_held_rail_that_stays_dead_is_left_once_the_others_recover():
+    world = running(0)
+    silence(world, 0, 1)
+    world.links[1].loss = [0, 0]
+    world.run(0.2)
+    assert world.core.own.in_use == (1,)
+
+
+def test_a_switchs_confirmation_survives_a_restart():
+    world = running(0, rails=3)
+    silence(world, 0, 1)
+    for switch in (0, 1):
+        world.report(switch, tx_bad=1, down=1)
+    restarted = World(rails=3, memory=world.core.memory)
+    assert restarted.core.own.in_use == (2,)
+    silence(restarted, 0, 1)
+    assert restarted.core.own.in_use == (2,)
 
 
 def test_half_of_the_rails_are_not_too_many():

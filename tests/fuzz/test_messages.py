@@ -105,7 +105,9 @@ def perform(datapath, actions):
             case do.SetPeerAddresses():
                 datapath.paths.set_addresses(*action)
             case do.ExpectFlares():
-                labels = [flare.label(action.name, action.serial, n) for n in range(action.rails)]
+                labels = [
+                    flare.label(action.name, "own", action.serial, n) for n in range(action.rails)
+                ]
                 tokens = [channel("own").derive(1, label) for label in labels]
                 datapath.sentries.expect_flares(action.peer, tokens)
             case do.Announce():
