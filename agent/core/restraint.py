@@ -60,7 +60,7 @@ class Restraint:
         return HoldChanged(names, reason) if names else NO_HOLD
 
     def _doubt(self, now_ns: int) -> list[int]:
-        """The rails whose verdicts are not acted on. One that recovers stays so for its probation."""
+        """The rails whose verdicts are not acted on. One that recovers stays so on probation."""
         accused = [
             rail
             for rail in self._rails

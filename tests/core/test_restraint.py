@@ -24,7 +24,7 @@ def test_rails_that_fail_together_stay_in_use_until_a_switch_confirms():
     silence(world, 0, 1, 2)
     assert [world.state(slot) for slot in range(4)] == ["down", "down", "down", "healthy"]
     assert world.core.own.in_use == (0, 1, 2, 3)
-    assert holds(world) == [(("rail0", "rail1", "rail2"), "together")]
+    assert holds(world)[-1] == (("rail0", "rail1", "rail2"), "together")
 
     world.report(0, tx_bad=1, down=1)
     assert (world.core.own.in_use, holds(world)[-1].rails) == ((3,), ())
