@@ -86,7 +86,7 @@ def control_bytes(run: results.Run, size: scale.Size) -> None:
 
 def spread(run: results.Run, size: scale.Size, faults: int) -> None:
     fabric, rows, raw = scale.Spread(size, seed=0), [], []
-    untold = 0
+    untold, worst = 0, 0.0
     for loss in (0, 0.01):
         trials = [fabric.fault(loss) for _ in range(faults)]
         for rails in (RAILS, 2):
@@ -95,6 +95,7 @@ def spread(run: results.Run, size: scale.Size, faults: int) -> None:
             missed = times.count(math.inf)
             untold += missed
             last = [max(filter(math.isfinite, trial)) / MILLISECOND for trial in hosts]
+            worst = max(worst, *last)
             raw.append({"loss": loss, "rails": rails, "last_ms": last, "untold": missed})
             shares = (results.percentile(times, share) for share in (0.5, 0.99))
             figures = (f"{each:.1f}" for each in (*shares, max(last)))
@@ -106,7 +107,6 @@ def spread(run: results.Run, size: scale.Size, faults: int) -> None:
         rows,
         note=f"Simulation. From a ToR flagging a port until a host is told; {faults} faults a row.",
     )
-    worst = max(max(each["last_ms"]) for each in raw)  # type: ignore[call-overload]
     text = f"simulation: at {size.ports:,} ports every host learns of a fault"
     run.target(text, f"within {worst:.1f} ms; {untold} did not", not untold)
 
@@ -154,7 +154,7 @@ def false_verdicts(run: results.Run) -> None:
 
 def check_bounds(run: results.Run, trials: int) -> None:
     settings, colour = Settings(), 2000
-    checks = []
+    checks: list[tuple[str, float, int, int, int, float]] = []
     for name, test in (("host", odds.host_test(settings)), ("switch", odds.switch_test())):
         for rate, burst in ((3e-4, 1), (2.5e-4, 1), (2e-4, 1), (8e-6, 100), (4e-6, 100)):
             bound = odds.alarms_a_burst(test, rate, burst, colour)
