@@ -69,7 +69,9 @@ class Scribe:
         while self._unsaved.wait():
             time.sleep(SAVE_GAP_S)  # news comes in bunches, and a failover may be under way
             self._unsaved.clear()
+            began = time.monotonic()
             self.save()
+            time.sleep(time.monotonic() - began)  # with many peers, leave others half the time
 
     def save(self) -> None:
         try:

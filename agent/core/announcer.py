@@ -16,6 +16,8 @@ PERIOD_NS = SECOND
 PERIOD_PER_PEER_NS = 10 * MILLISECOND  # so refreshes never pass 100 a second
 BATCH = 8  # hosts; probes get a turn between batches
 URGENT_GAP_NS = MILLISECOND // 2
+# Beyond this many hosts, news goes out only with the last repeat, and slowly, to spare the CPU.
+NEAR_HOSTS, FAR_GAP_NS = 1024, 4 * MILLISECOND
 KNOWN_SEEDS_A_STEP = 16
 
 Destination = tuple[int, Address]
@@ -32,7 +34,7 @@ class Announcer:
         self._versions = [{address.version for address in rail.addresses} for rail in notices]
         self._repeats_ns: deque[int] = deque()
         self._round: Iterator[list[Destination]] | None = None
-        self._round_ns = 0
+        self._round_ns = self._told = 0
         self._urgent = False
         self._first: dict[str, None] = {}  # a set that keeps its order
         self._turn = 0
@@ -59,9 +61,13 @@ class Announcer:
                 self._repeats_ns.popleft()
             self._turn += 1
             self._round, self._round_ns = self._hosts(own, 2 if self._urgent else 1), now_ns
+            self._told = 0
         batch = list(islice(self._round, BATCH))
-        if len(batch) == BATCH:
-            self.due_ns = now_ns + (URGENT_GAP_NS if self._urgent else BATCH * PERIOD_PER_PEER_NS)
+        self._told += len(batch)
+        near = self._told < NEAR_HOSTS
+        if len(batch) == BATCH and (near or not self._repeats_ns):
+            urgent_gap_ns = URGENT_GAP_NS if near else FAR_GAP_NS
+            self.due_ns = now_ns + (urgent_gap_ns if self._urgent else BATCH * PERIOD_PER_PEER_NS)
         else:
             self._round = None
             next_ns = self._round_ns + self.period_ns

@@ -104,7 +104,7 @@ class Sentry:
             return
         link.advance()
         silence_ns = now_ns - self._echoed_ns
-        if silence_ns >= settings.busy_probe_ns - settings.tick_ns and not self._probing:
+        if silence_ns >= settings.busy_probe_ns - settings.tick_ns // 2 and not self._probing:
             self._probe_from_data(wait_ns=0)
         if self.counting and silence_ns >= settings.quiet_ns:
             self.counting = False
