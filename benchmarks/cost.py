@@ -88,8 +88,7 @@ def measure(
 def main(seconds: float) -> None:
     with results.recording("cost") as run:
         prices_ns = {"tick": kernel_prices.tick_ns(Settings())}
-        load.leave_the_sources_a_core()
-        with lifecycle.temporary("cost", Topology()) as lab:
+        with load.core_for_the_sources(), lifecycle.temporary("cost", Topology()) as lab:
             with namespaces.inside(lab.layout.netns(MANAGEMENT)):
                 prices_ns |= kernel_prices.frames_ns(Settings())
             rows = {name: measure(lab, pairs, seconds, prices_ns) for name, pairs in LOADS.items()}

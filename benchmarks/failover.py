@@ -8,7 +8,7 @@ import sys
 
 import click
 import results
-from trials import ablation, alarms, failback, hard, idle, load, loss, scale
+from trials import ablation, alarms, failback, hard, idle, loss, scale
 
 PARTS = {
     "hard": hard.measure,
@@ -32,7 +32,6 @@ PARTS = {
 )
 def main(parts: tuple[str, ...], size: float) -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # so that the lab is taken down
-    load.leave_the_sources_a_core()
     runs = []
     for part in parts or PARTS:
         with results.recording(part, exit_on_miss=False) as run:

@@ -75,7 +75,7 @@ class Detours:
         return actions
 
     def on_doubt(self, rail: Rail) -> list[Action]:
-        """Our own probes have gone unanswered."""
+        """Our own probes have gone unanswered, or the carrier is lost."""
         order = self._orders.get(rail.slot)
         if self.rail or not (order and order.may_detour):
             return []

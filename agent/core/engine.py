@@ -126,6 +126,10 @@ class Core:
                 rail.prober.excuse_round()
             case seen.CarrierChanged():
                 rail.on_carrier(evidence)
+                if not evidence.carrier and Source.CARRIER in self.settings.evidence:
+                    # A flare moves the senders sooner than the announcement that follows it.
+                    detour = self._with_flares(now_ns, rail, self.detours.on_doubt(rail))
+                    return detour + self._judge(now_ns, rail)
             case seen.NicSample():
                 speed_mbit = rail.speed_mbit
                 rail.on_sample(evidence)

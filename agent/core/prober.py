@@ -14,7 +14,7 @@ BUSY_FOR_NS = SECOND  # training traffic comes in bursts; stay alert between the
 DEAF_AFTER_HEARTBEATS = 5
 DOUBTFUL_ROUNDS = 2  # three probes, as many as a sentry sends before a detour
 CHECK_IN_NS = 250 * MILLISECOND
-TESTING_PROBE_NS = 4 * MILLISECOND  # at most; test frames leave with the probes, a few at a time
+TESTING_PROBE_NS = 4 * MILLISECOND  # test frames leave with the probes, a few at a time
 
 
 class Prober:
@@ -27,7 +27,7 @@ class Prober:
         self.unanswered_probes = 0
         self.missed_total = 0
         self.still_hears: bool | None = None  # while dead: does anything arrive? None: too soon
-        self.testing = False
+        self.testing = self.out_of_service = False
         self.resting = False  # the sentry watches, so we only check in
         self.quick_retry_ns: int | None = None  # for the rounds that can lead to a detour
         self.retry_ns = settings.retry_ns  # of the open round
@@ -107,7 +107,9 @@ class Prober:
         if self.resting and not self._missed_rounds:
             interval_ns = CHECK_IN_NS
         if self.testing:
-            interval_ns = min(interval_ns, TESTING_PROBE_NS)
+            interval_ns = TESTING_PROBE_NS
+        elif self.out_of_service:  # its test frames only make it look busy
+            interval_ns = max(interval_ns, TESTING_PROBE_NS)
         self.due_ns = next_multiple(self._sent_ns, interval_ns)
 
     def _miss(self) -> None:

@@ -109,7 +109,7 @@ class Rail:
         lossy = (
             self.health.verdict.state == State.DEGRADED and self.clean_packets < PROMISING_PACKETS
         )
-        prober.testing = testing and not lossy
+        prober.testing, prober.out_of_service = testing and not lossy, testing
         if testing:
             actions.append(self._tests(now_ns))
         return actions

@@ -20,12 +20,14 @@ _CPUS = sorted(os.sched_getaffinity(0))
 _UNTIL_ORPHANED = "import os, sys\nwhile os.getppid() == int(sys.argv[1]): sum(range(10**6))"
 
 
-def leave_the_sources_a_core() -> None:
-    """Every process started from here on shares the first core, until it is moved.
-
-    In a cluster a sender does not share its CPU with the switches and the other hosts.
-    """
+@contextmanager
+def core_for_the_sources() -> Iterator[None]:
+    """For high rates. Every other process that starts meanwhile shares the first core."""
     os.sched_setaffinity(0, _CPUS[:1])
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, _CPUS)
 
 
 @contextmanager
@@ -36,7 +38,6 @@ def applied(lab: Lab, load: str) -> Iterator[None]:
             with namespaces.inside(lab.layout.netns(MANAGEMENT)):
                 loop = cleanup.enter_context(subprocess.Popen(command))
             cleanup.callback(loop.kill)
-            os.sched_setaffinity(loop.pid, _CPUS)
         yield
 
 
@@ -48,7 +49,8 @@ def stream(lab: Lab, spec: StreamSpec, real_time: bool = False) -> Iterator[Stre
     Real time is only for low rates: a source that fell behind would starve the agents.
     """
     with Stream(lab, spec) as running:
-        os.sched_setaffinity(running.source_pid, _CPUS[1:] or _CPUS)
+        spared = set(_CPUS) - os.sched_getaffinity(0)
+        os.sched_setaffinity(running.source_pid, spared or _CPUS)
         if real_time:
             os.sched_setscheduler(
                 running.source_pid, os.SCHED_FIFO, os.sched_param(ABOVE_DETECTORS)

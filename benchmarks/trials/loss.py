@@ -7,7 +7,7 @@ from typing import NamedTuple
 from results import Run
 
 from railguard.common.units import SECOND
-from trials import contenders, figures, plans, runner
+from trials import contenders, figures, load, plans, runner
 from trials.contenders import BFD_INTERVALS_MS, QUICK_RETURN, RAILGUARD
 from trials.figures import median, ms, number, of, quantile
 from trials.runner import Series, Trial
@@ -35,6 +35,7 @@ BFD_POINTS = tuple(Point(loss, 1, 2, 0.5) for loss in ("0.1%", "1%", "10%"))
 MOST_LOST = 12
 
 
+@load.core_for_the_sources()
 def measure(run: Run, size: float) -> None:
     settings = {"failback": QUICK_RETURN["failback"]}
     with figures.collecting(run) as found:
