@@ -76,6 +76,7 @@ def test_needless_detours_earn_no_strike_and_become_slower_and_then_stop():
 def test_the_last_rail_and_an_observer_are_never_detoured():
     last, observer = with_sentries(), with_sentries(protect=False)
     last.tell(seen.CarrierChanged(1, True, False))
+    last.log.clear()
     for world in (last, observer):
         world.links[0].loss = [1, 1]
         call(world, talkers=[1])
