@@ -76,7 +76,7 @@ def _sweep(figure: Figure, found: Sequence[Series]) -> None:
     middles = [median([each.lost for each in left if _percent(each) == at]) for at in percents]
     lost.plot(percents, middles, c="#0072b2", label="median")
     lost.plot([0.07, 1.4], [loss.MOST_LOST] * 2, "k--", linewidth=0.8, label="target")
-    lost.set(ylabel="packets lost", ylim=(0, None))
+    lost.set(ylabel="packets lost", yscale="log")
     waited.set(ylabel="time to the verdict, ms", yscale="log", ylim=(1, 10_000))
     waited.yaxis.set_major_formatter(_PLAIN)
     for axes in (lost, waited):
