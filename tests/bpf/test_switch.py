@@ -5,19 +5,17 @@ from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
-from pyroute2 import netns
 
 from railguard.bpf import structs
 from railguard.bpf.loader import BpfObject
 from railguard.bpf.structs import FIRST_LINK_IFINDEX, RX, TX, Kind, PortFlag
 from railguard.bpf.wire import link
 from railguard.bpf.wire.link import Tally
-from railguard.switchsim import namespaces
 from railguard.switchsim.faults import Drop
 from railguard.switchsim.simulation.port import Port
 from railguard.switchsim.switch.tor import load_pipeline
 from railguard.switchsim.wires import set_drop
-from support.labs import unique_name
+from support.labs import first_link
 from support.packets import roce, tcp
 from support.programs import TC_PASS, Host, run
 
@@ -26,15 +24,8 @@ MAC = b"\x02host\x00"
 
 @pytest.fixture(scope="module", autouse=True)
 def link_zero():
-    """A namespace with an interface at the first link's index, for test runs to arrive on."""
-    name = unique_name("rg-port")
-    namespaces.create(name)
-    try:
-        with namespaces.netlink_in(name) as netlink:
-            netlink.link("add", ifname="port", index=FIRST_LINK_IFINDEX, kind="veth", peer="far")
-            yield
-    finally:
-        netns.remove(name)
+    with first_link():
+        yield
 
 
 class Tor:

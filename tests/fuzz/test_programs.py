@@ -4,19 +4,17 @@ from collections import Counter
 from ipaddress import ip_address
 
 import pytest
-from pyroute2 import netns
 
 from railguard.bpf import structs
 from railguard.bpf.loader import BpfObject
 from railguard.bpf.structs import FIRST_LINK_IFINDEX, MARKED, RX, TX, Reason
 from railguard.bpf.wire import link
-from railguard.switchsim import namespaces
 from railguard.switchsim.faults import EVERYTHING
 from railguard.switchsim.switch.tor import load_pipeline
 from railguard.switchsim.wires import set_drop
 from support import frames
 from support.frames import any_frame, ip_layout, layout_of, ones_sum, packed
-from support.labs import unique_name
+from support.labs import first_link
 from support.mutation import showing
 from support.programs import (
     TC_DROP,
@@ -35,15 +33,8 @@ DATA = ("roce", "tcp")
 
 @pytest.fixture
 def link_zero():
-    """A namespace with an interface at the first link's index, for test runs to arrive on."""
-    name = unique_name("rg-fuzz")
-    namespaces.create(name)
-    try:
-        with namespaces.netlink_in(name) as netlink:
-            netlink.link("add", ifname="port", index=FIRST_LINK_IFINDEX, kind="veth", peer="far")
-            yield
-    finally:
-        netns.remove(name)
+    with first_link():
+        yield
 
 
 def on_link(loaded, program, frame):

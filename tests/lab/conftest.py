@@ -30,11 +30,3 @@ def nothing_is_left_behind():
 def shared_lab():
     with make_lab(hosts=3) as lab:
         yield lab
-
-
-@pytest.fixture
-def lab(shared_lab):
-    """Three hosts with every rail healthy."""
-    shared_lab.clear()
-    shared_lab.wait_until_ready()
-    return shared_lab

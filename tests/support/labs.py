@@ -11,6 +11,9 @@ import time
 from http.client import HTTPConnection
 from pathlib import Path
 
+from pyroute2 import netns
+
+from railguard.bpf.structs import FIRST_LINK_IFINDEX
 from railguard.switchsim import lifecycle, namespaces, processes
 from railguard.switchsim.enter import command_on_host
 from railguard.switchsim.topology import Topology
@@ -25,6 +28,19 @@ _numbers = itertools.count()
 
 def unique_name(prefix):
     return f"{prefix}-{os.getpid()}-{next(_numbers)}"
+
+
+@contextlib.contextmanager
+def first_link():
+    """A namespace with an interface at the first link's index, for test runs to arrive on."""
+    name = unique_name("rg-port")
+    namespaces.create(name)
+    try:
+        with namespaces.netlink_in(name) as netlink:
+            netlink.link("add", ifname="port", index=FIRST_LINK_IFINDEX, kind="veth", peer="far")
+            yield
+    finally:
+        netns.remove(name)
 
 
 def make_lab(settings=QUICK_FAILBACK, agents=True, **topology):

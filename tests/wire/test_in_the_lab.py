@@ -32,13 +32,6 @@ def shared_lab():
         yield lab
 
 
-@pytest.fixture
-def lab(shared_lab):
-    shared_lab.clear()
-    shared_lab.wait_until_ready()
-    return shared_lab
-
-
 def refused(lab, host, *whys):
     metrics = scrape(lab, host)
     return [metrics[f'messages_total{{outcome="{why}"}}'] for why in whys]
