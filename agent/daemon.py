@@ -73,7 +73,7 @@ class Daemon:
         self._parts.key_file.reload_on_hangup()
         if not run_in_real_time(HELPER_PRIORITY):
             self._warn("real-time scheduling is not allowed, so a busy host will fail over later")
-        if not self._datapath.reads_carrier:
+        if not self._datapath.features.carrier:
             self._warn("the kernel does not let BPF read a NIC's carrier, so probes stand in")
         self._serve_metrics()
         with contextlib.closing(self._open_control()) as control:
@@ -120,19 +120,25 @@ class Daemon:
 
     def _start_helpers(self) -> None:
         sampler = self._loop.sampler
-        jobs = [sampler.sample_forever, sampler.read_speeds_forever]
-        jobs += [self._scribe.write_events, self._scribe.save_forever]
+        jobs = [sampler.read_speeds_forever, self._scribe.write_events, self._scribe.save_forever]
         jobs.append(self._parts.messenger.watch_keys_forever)
         if self._config.settings.protect:
             jobs.append(self._upkeep.run_forever)
         if self._recorder:
             jobs.append(self._recorder.record_forever)
         for job in jobs:
-            threading.Thread(target=self._help, args=(job,), name=job.__name__, daemon=True).start()
+            self._start(job, HELPER_PRIORITY)
+        # Detection probes at its fastest while it waits for a sample, so it must not outrank this.
+        self._start(sampler.sample_forever, DETECTION_PRIORITY)
 
-    def _help(self, job: Callable[[], None]) -> None:
+    def _start(self, job: Callable[[], None], priority: int) -> None:
+        name = job.__name__
+        threading.Thread(target=self._help, args=(job, priority), name=name, daemon=True).start()
+
+    def _help(self, job: Callable[[], None], priority: int) -> None:
         """An agent that has lost a helper must not pass for a whole one."""
         try:
+            run_in_real_time(priority)
             job()
         except Exception as error:
             self._loop.post(error)

@@ -4,6 +4,7 @@ Every agent starts with maps of its own, fills them, and only then swaps its pro
 nothing is pinned, and an upgrade need not care how the last release laid out its maps.
 """
 
+import contextlib
 import ctypes
 from collections.abc import Iterable
 from ipaddress import IPv4Address, IPv6Address
@@ -25,13 +26,7 @@ class Datapath:
     """Rails are named by slot: their place in the config."""
 
     def __init__(self, shortcut: bool = True) -> None:
-        cpus = libbpf.check(libbpf.library().libbpf_num_possible_cpus())
-        self.reads_carrier = True
-        try:
-            self.object = BpfObject("host", {"cpus": cpus}, structs.Features(shortcut, True, cpus))
-        except UnsupportedHostError:  # a kernel in lockdown lets no program read its memory
-            self.reads_carrier = False
-            self.object = BpfObject("host", {"cpus": cpus}, structs.Features(shortcut, False, cpus))
+        self.object, self.features = _load(shortcut)
         self._host = self.object.map(".data.host").view(structs.Host)[0]
         self._rails = list(self._host.rails)
         self.paths = PathMap(self.object, self._host)
@@ -115,6 +110,19 @@ class Datapath:
     def _totals(self, offset: int, count: int) -> dict[int, int]:
         totals = map(sum, self._counters(offset, count))
         return {key: total for key, total in enumerate(totals) if total}
+
+
+def _load(shortcut: bool) -> tuple[BpfObject, structs.Features]:
+    """With all that the kernel allows (bpf/c/kernel.h). In lockdown, that is no carrier."""
+    cpus = libbpf.check(libbpf.library().libbpf_num_possible_cpus())
+    *wishes, least = (
+        structs.Features(shortcut, carrier, checksums, cpus=cpus)
+        for carrier, checksums in product((True, False), repeat=2)
+    )
+    for features in wishes:
+        with contextlib.suppress(UnsupportedHostError):
+            return BpfObject("host", {"cpus": cpus}, features), features
+    return BpfObject("host", {"cpus": cpus}, least), least
 
 
 def is_attached(ifindex: int) -> bool:

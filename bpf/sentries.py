@@ -32,7 +32,7 @@ class Sentries:
         clock = self.clock
         clock.tick_ns, clock.idle_tick_ns = tick_ns, max(tick_ns, heartbeat_ns)
         clock.late_ns, clock.quiet_ns = heartbeat_ns * 11 // 8, quiet_ns
-        clock.probe_after_ns = max(probe_ns - tick_ns // 2, 0)  # it then waits for a tick
+        clock.probe_ns = max(probe_ns, tick_ns)
 
     def start(self) -> None:
         """The timer runs for as long as this process lives, stopped or not."""

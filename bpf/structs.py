@@ -75,7 +75,13 @@ class PortFlag(IntFlag):
 
 
 class Features(ctypes.Structure):
-    _fields_ = [("shortcut", c_uint8), ("carrier", c_uint8), ("cpus", c_uint16)]
+    _fields_ = [
+        ("shortcut", c_uint8),
+        ("carrier", c_uint8),
+        ("checksums", c_uint8),
+        ("reserved", c_uint8),
+        ("cpus", c_uint16),
+    ]
 
 
 class Rail(ctypes.Structure):
@@ -106,8 +112,8 @@ class Host(ctypes.Structure):
 class Clock(ctypes.Structure):
     _fields_ = [
         ("tick_ns", c_uint64),
+        ("probe_ns", c_uint64),
         ("idle_tick_ns", c_uint64),
-        ("probe_after_ns", c_uint64),
         ("late_ns", c_uint64),
         ("quiet_ns", c_uint64),
         ("busy_until_ns", c_uint64),
@@ -132,6 +138,7 @@ class Sentry(ctypes.Structure):
         ("due_ns", c_uint64),
         ("resume_ns", c_uint64),
         ("echoed_ns", c_uint64),
+        ("sending_until_ns", c_uint64),
         ("calls_until_ns", c_uint64 * 2),
         ("opened_ns", c_uint64),
         ("closed_opened_ns", c_uint64),

@@ -11,30 +11,22 @@
  */
 #pragma once
 
-#include <bpf/bpf_core_read.h>
-
 #include "colours.h"
+#include "kernel.h"
 
 #define DETOUR_MISSES	3
 #define STREAM_DENSITY	4		/* below it, data is too sparse for a gap to mean anything */
 #define BUSY_FOR_NS	1000000000	/* training traffic comes in bursts */
+#define SENDING_FOR_NS	10000000
+#define LONGEST_ACK	160		/* TCP's, over IPv6, with every option */
 #define INTERCEPTED_NS	10000000000	/* with no probes from data, once a clone has gone astray */
 #define AGENT_GONE_NS	1000000000	/* without a tick: the timer ends with its process */
 #define CALL_GAP_NS	250000000ULL	/* on average, so that fitful traffic costs little */
 #define CALL_BURST	8
 #define CLOCK_MONOTONIC	1
 #define CONTROL_PRIORITY 7
-#define NO_CARRIER	(1 << 2)	/* __LINK_STATE_NOCARRIER */
 
 enum probe_source { FROM_DATA, FROM_HEARTBEAT };
-
-struct net_device {
-	unsigned long state;
-} __attribute__((preserve_access_index));
-
-struct sk_buff {
-	struct net_device *dev;
-} __attribute__((preserve_access_index));
 
 struct ticker {
 	struct bpf_timer timer;
@@ -111,7 +103,21 @@ static __always_inline bool may_call(__u64 *used_until, __u64 now)
 	return true;
 }
 
-__noinline int rg_watch_rail(__u32 slot, __u64 now)
+/* Probes from data test both directions. Without them, only a gap in arrivals shows a dead rx. */
+static __always_inline bool only_receives(const struct rg_sentry *sentry, __u64 now)
+{
+	return sentry->posted && (sentry->heard || sentry->density) && now >= sentry->sending_until_ns;
+}
+
+static __always_inline __u64 until_next_tick(__u64 now)
+{
+	for (__u32 slot = 0; slot < RG_MAX_RAILS && slot < host.rail_count; slot++)
+		if (only_receives(&sentries[slot], now))
+			return clock.tick_ns;
+	return now < clock.busy_until_ns ? clock.probe_ns : clock.idle_tick_ns;
+}
+
+__noinline int rg_watch_rail(__u32 slot, __u64 now, __u64 next_tick_in)
 {
 	struct rg_sentry *sentry = sentry_at(slot);
 	bool stopped, late;
@@ -121,7 +127,8 @@ __noinline int rg_watch_rail(__u32 slot, __u64 now)
 	if (!sentry->posted)
 		return 0;
 	silence = now - sentry->echoed_ns;
-	if (silence >= (__s64)clock.probe_after_ns && !sentry->wants_probe && now >= sentry->resume_ns)
+	if (silence + (__s64)next_tick_in >= (__s64)(clock.probe_ns + clock.tick_ns) &&
+	    !sentry->wants_probe && now >= sentry->resume_ns)
 		sentry->wants_probe = 1;
 	if (sentry->counting && silence >= (__s64)clock.quiet_ns) {
 		sentry->counting = 0;
@@ -148,14 +155,13 @@ __noinline int rg_watch_rail(__u32 slot, __u64 now)
 static int tick(void *map __attribute__((unused)), __u32 *key __attribute__((unused)),
 		struct ticker *own)
 {
-	__u64 now = bpf_ktime_get_ns();
+	__u64 now = bpf_ktime_get_ns(), next_tick_in = until_next_tick(now);
 
 	for (__u32 slot = 0; slot < RG_MAX_RAILS && slot < host.rail_count; slot++)
-		rg_watch_rail(slot, now);
+		rg_watch_rail(slot, now, next_tick_in);
 	clock.ticked_ns = now;
 	clock.ticks++;
-	bpf_timer_start(&own->timer,
-			now < clock.busy_until_ns ? clock.tick_ns : clock.idle_tick_ns, 0);
+	bpf_timer_start(&own->timer, next_tick_in, 0);
 	return 0;
 }
 
@@ -225,11 +231,6 @@ __noinline int rg_make_probe(struct __sk_buff *skb, __u32 slot)
 	return finish(TC_ACT_UNSPEC, RG_REASON_PROBE);
 }
 
-static __always_inline bool has_lost_carrier(struct __sk_buff *skb)
-{
-	return features.carrier && BPF_CORE_READ((struct sk_buff *)skb, dev, state) & NO_CARRIER;
-}
-
 /* One rail at a time: when several fall silent together, the cause may well be this host. */
 static __always_inline void start_detour(struct rg_sentry *sentry, __u32 slot)
 {
@@ -253,6 +254,8 @@ __noinline int rg_probe_rail(struct __sk_buff *skb, __u32 slot)
 	if (now < due || __sync_val_compare_and_swap(&sentry->due_ns, due, now + clock.quiet_ns) != due)
 		return 0;
 	clock.busy_until_ns = now + BUSY_FOR_NS;
+	if (skb->len > LONGEST_ACK)
+		sentry->sending_until_ns = now + SENDING_FOR_NS;
 	ifindex = rail_at(slot)->ifindex;
 	if (sentry->misses >= DETOUR_MISSES || (ifindex == skb->ifindex && has_lost_carrier(skb))) {
 		sentry->misses = sentry->wants_probe = 0;

@@ -97,6 +97,8 @@ struct rg_flare {
 struct rg_features {
 	__u8 shortcut;	/* tests turn it off, to compare it with the general path */
 	__u8 carrier;	/* the kernel lets us read its own record of a NIC */
+	__u8 checksums;	/* and of a packet's checksum */
+	__u8 reserved;
 	__u16 cpus;
 };
 
@@ -129,9 +131,9 @@ struct rg_host {
 
 /* What the sentries share. */
 struct rg_clock {
-	__u64 tick_ns;		/* while any rail carries traffic */
+	__u64 tick_ns;		/* while a rail only receives */
+	__u64 probe_ns;		/* between probes from data; the tick while there is other traffic */
 	__u64 idle_tick_ns;
-	__u64 probe_after_ns;	/* since the last echo */
 	__u64 late_ns;		/* with no echo and no data, before the agent probes */
 	__u64 quiet_ns;		/* with no echo, before the agent takes over */
 	__u64 busy_until_ns;
@@ -155,6 +157,7 @@ struct rg_sentry {
 	__u64 due_ns;
 	__u64 resume_ns;
 	__u64 echoed_ns;
+	__u64 sending_until_ns;	/* it has sent more than acknowledgements of late */
 	__u64 calls_until_ns[2];	/* used up by calls: for stopped data, and for late echoes */
 	__u64 opened_ns;
 	__u64 closed_opened_ns;

@@ -126,6 +126,24 @@ static __always_inline __be16 mark_bits(struct usual u, __u8 mark)
 	return bpf_htons(mark << (8 + u.tcp));
 }
 
+static __always_inline __u16 *checksum_of(struct usual u)
+{
+	return (void *)transport(u) + checksum_offset(u);
+}
+
+/* To UDP a checksum of zero means "none". */
+static __always_inline bool has_checksum(struct usual u)
+{
+	return u.tcp || *checksum_of(u);
+}
+
+static __always_inline void mend_checksum(struct usual u, __be16 before, __be16 after)
+{
+	__u16 sum = checksum_after(*checksum_of(u), before, after);
+
+	*checksum_of(u) = sum || u.tcp ? sum : 0xffff;
+}
+
 static __always_inline bool mark_usual(struct __sk_buff *skb, __u32 slot, struct usual u)
 {
 	__be16 *word = (void *)transport(u) + TCP_MARK_OFFSET, before = *word, after;
@@ -140,9 +158,13 @@ static __always_inline bool mark_usual(struct __sk_buff *skb, __u32 slot, struct
 		segments = (skb->len - payload + size - 1) / size;
 	count_usual(cpu, slot, RG_TX, u, mark, segments);
 	*word = after = (before & ~mark_bits(u, RG_MARK_MASK)) | mark_bits(u, mark);
-	if (u.tcp || *(__u16 *)(transport(u) + checksum_offset(u)))	/* it is writable by now */
+	if (!has_checksum(u))
+		return true;
+	if (!features.checksums)	/* it cannot fail: the packet is writable by now */
 		bpf_l4_csum_replace(skb, transport_offset(u) + checksum_offset(u), before, after,
 				    sizeof(after) | (u.tcp ? 0 : BPF_F_MARK_MANGLED_0));
+	else if (!is_checksum_pending(skb))
+		mend_checksum(u, before, after);
 	return true;
 }
 
@@ -157,7 +179,6 @@ static __always_inline bool shortcut_transmit(struct __sk_buff *skb)
 static __always_inline bool count_arrival(struct xdp_md *xdp, __u32 slot, struct usual u)
 {
 	__be16 *word = (void *)transport(u) + TCP_MARK_OFFSET, before = *word, after;
-	__u16 *checksum = (void *)transport(u) + checksum_offset(u), sum;
 	struct ipv6hdr *ipv6 = u.data + ETH_HLEN;
 	struct iphdr *ip = u.data + ETH_HLEN;
 	struct rg_cpu *cpu;
@@ -169,10 +190,8 @@ static __always_inline bool count_arrival(struct xdp_md *xdp, __u32 slot, struct
 	note_data(&sentries[slot], u.ipv6 ? digest_of_ipv6(ipv6->saddr.in6_u.u6_addr32) : ip->saddr);
 	count_usual(cpu, slot, RG_RX, u, *(__u8 *)word >> u.tcp, 1);
 	*word = after = before & ~mark_bits(u, RG_MARK_MASK);
-	if (u.tcp || *checksum) {
-		sum = checksum_after(*checksum, before, after);
-		*checksum = sum || u.tcp ? sum : 0xffff;
-	}
+	if (has_checksum(u))
+		mend_checksum(u, before, after);
 	return true;
 }
 

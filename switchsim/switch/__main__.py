@@ -25,7 +25,9 @@ from railguard.switchsim.switch.spine import SpinePorts
 from railguard.switchsim.switch.tor import TorPorts
 from railguard.switchsim.topology import SLOWDOWN
 
-PRIORITY = 5
+# A real switch shares no CPU with its hosts. Heartbeats outrank the agents: late ones wake every
+# agent, which would make them later still. Messages are slow work, and must not delay an agent.
+HEARTBEAT_PRIORITY, MESSAGE_PRIORITY = 11, 5
 
 
 class Control:
@@ -36,6 +38,8 @@ class Control:
         below = [str(link.lower.addresses[0].ip) for link in links]
         above = [str(link.upper.addresses[0].ip) for link in topology.links_above(name)]
         self.smart = topology.smart
+        self._priority = 0
+        self._usual_priority = HEARTBEAT_PRIORITY if above else MESSAGE_PRIORITY
         self._slowdown = SLOWDOWN if topology.slow_timers else 1
         self._ports = TorPorts(switch, links, topology.smart) if above else SpinePorts(below)
         self._relay = Relay(switch, 0 if above else topology.spines, epoch, above, below)
@@ -51,12 +55,15 @@ class Control:
             logging.warning("%s", self._gate.problem)
 
     def run(self) -> None:
+        self._set_priority(MESSAGE_PRIORITY)
         watch = self._key_file.watch_forever
         threading.Thread(target=watch, args=(self._gate.set_keys,), daemon=True).start()
         ports, relay, ports_due_ns = self._ports, self._relay, 0
         while True:
+            self._set_priority(self._usual_priority)
             wait_ns = max(min(ports_due_ns, relay.due_ns) - time.monotonic_ns(), 0)
             for ready in select.select([ports.socket, *self._sockets], [], [], wait_ns / SECOND)[0]:
+                self._set_priority(MESSAGE_PRIORITY)
                 if ready is ports.socket:
                     ports.on_readable()
                 else:
@@ -68,6 +75,11 @@ class Control:
             self._send(relay.on_bitmap(now_ns, ports.bitmap()))
             if now_ns >= relay.due_ns:
                 self._send(relay.on_due(now_ns))
+
+    def _set_priority(self, priority: int) -> None:
+        if priority != self._priority:
+            self._priority = priority
+            run_in_real_time(priority)
 
     def _receive(self, sock: socket.socket) -> None:
         for datagram, (source, *_) in sockets.receive(sock):
@@ -83,6 +95,7 @@ class Control:
 
     def _send(self, sends: list[Send], nonce: bytes = b"") -> None:
         for batch, addresses in sends:
+            self._set_priority(MESSAGE_PRIORITY)
             for body in reports.encode(batch):
                 datagram = self._channel.seal(Kind.REPORTS, body, LIFETIME_NS, nonce)
                 for address in addresses:
@@ -95,7 +108,6 @@ def main(layout: Layout, name: str) -> None:
     layout.file(name, "ready").touch()
     while not control.smart:
         signal.pause()
-    run_in_real_time(PRIORITY)
     control.run()
 
 
