@@ -7,13 +7,11 @@ and multiplied by how often the agent's own counters say that they ran.
 import time
 from collections import Counter
 from contextlib import ExitStack
-from pathlib import Path
 
 import click
 import kernel_prices
 import results
 from prometheus_client.parser import text_string_to_metric_families
-from soak import scrape
 from trials import load
 
 from railguard.agent.core.settings import Settings
@@ -36,7 +34,7 @@ LOADS["sending and receiving on both"] = [pair for pairs in LOADS.values() for p
 
 def counters(lab: Lab) -> Counter[str]:
     found: Counter[str] = Counter()
-    for family in text_string_to_metric_families(scrape(lab, HOST)):
+    for family in text_string_to_metric_families(lab.scrape(HOST)):
         for name, labels, value, *_ in family.samples:
             found[labels.get("reason") or name.removeprefix("railguard_")] += int(value)
     return found
@@ -45,12 +43,6 @@ def counters(lab: Lab) -> Counter[str]:
 def process_ns(pid: int) -> int:
     """Of every thread, ended ones too: the clock that clock_getcpuclockid() would name."""
     return time.clock_gettime_ns(~pid << 3 | 2)
-
-
-def resident_mb(pid: int) -> float:
-    """The peak."""
-    status = Path(f"/proc/{pid}/status").read_text()
-    return int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
 
 
 def measure(
@@ -79,7 +71,7 @@ def measure(
         "ticks_per_s": done["sentry_ticks_total"] * SECOND / span_ns,
         "probes_per_s": done["probe"] * SECOND / span_ns,
         "packets_per_s": done["marked_packets_total"] * SECOND / span_ns,
-        "memory_mb": resident_mb(pid),
+        "memory_mb": processes.resident_mb(pid, peak=True),
     }
 
 

@@ -5,7 +5,6 @@ process can. First the flood runs with no fault. Then hard faults hit the sender
 receiver's link of a stream of 20,000 packets a second. The exit status is 3 if a target is missed.
 """
 
-import contextlib
 import itertools
 import os
 import random
@@ -13,7 +12,6 @@ import statistics
 import time
 from collections import Counter
 from dataclasses import asdict, dataclass, field
-from http.client import HTTPConnection
 
 import click
 import results
@@ -21,9 +19,9 @@ from prometheus_client.parser import text_string_to_metric_families
 from trials import load
 
 from railguard.common.rpc import Message
-from railguard.switchsim import flood, lifecycle, namespaces
+from railguard.switchsim import flood, lifecycle
 from railguard.switchsim.faults import Fault
-from railguard.switchsim.lab import METRICS_PORT, Lab
+from railguard.switchsim.lab import Lab
 from railguard.switchsim.topology import Topology
 from railguard.switchsim.traffic import StreamSpec
 
@@ -73,11 +71,7 @@ class Outcome:
 def received(lab: Lab) -> Counter[str]:
     counts: Counter[str] = Counter()
     for host in flood.TARGETS:
-        with contextlib.closing(HTTPConnection("127.0.0.1", METRICS_PORT)) as connection:
-            with namespaces.inside(lab.layout.netns(host)):
-                connection.request("GET", "/metrics")
-            text = connection.getresponse().read().decode()
-        for family in text_string_to_metric_families(text):
+        for family in text_string_to_metric_families(lab.scrape(host)):
             if family.name == "railguard_messages":
                 counts.update({each.labels["outcome"]: int(each.value) for each in family.samples})
             elif family.name == "railguard_datapath_packets":

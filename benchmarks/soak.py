@@ -17,7 +17,6 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from http.client import HTTPConnection
 from pathlib import Path
 from random import Random
 
@@ -32,7 +31,7 @@ from railguard.common.rpc import Message
 from railguard.common.units import MBIT, MILLISECOND, SECOND
 from railguard.switchsim import lifecycle, namespaces, processes
 from railguard.switchsim.faults import Fault
-from railguard.switchsim.lab import METRICS_PORT, Lab
+from railguard.switchsim.lab import Lab
 from railguard.switchsim.topology import MANAGEMENT, Topology
 from railguard.switchsim.traffic import Stream, StreamSpec
 
@@ -49,7 +48,6 @@ CUT = STEADY[0][0]
 BUSY_LOOPS = 4
 INCAST_PAYLOAD = 4096
 LINE_RATE = LINK_MBIT * MBIT // 8 // INCAST_PAYLOAD  # packets a second
-MEGABYTE = 10**6
 MOST_RSS_MB, MOST_GROWTH_MB = 60, 1
 SPARE_S = 120  # after which loops and streams end by themselves, whatever became of us
 CATCH_S = 10
@@ -150,14 +148,14 @@ class Soak:
             os.kill(pid, signal.SIGSTOP)
             try:
                 time.sleep(1)
-                self.counts["stops"] += _status(pid)["State"].startswith("T")
+                self.counts["stops"] += processes.is_stopped(pid)
             finally:
                 os.kill(pid, signal.SIGCONT)
         self._over.wait(1)
 
     def _scrape(self, random: Random, _turn: int) -> None:
         host = random.choice(TOPOLOGY.host_names)
-        scrape(self.lab, host)
+        self.lab.scrape(host)
         self.lab.agent(host).status()
         self.counts["scrapes"] += 1
 
@@ -167,8 +165,7 @@ class Soak:
                 last_words = self.lab.layout.file(host, "log").read_text(errors="replace")[-2000:]
                 self.lab.start_agent(host)
                 raise RailguardError(f"the agent of {host} ended: {last_words}")
-            resident = int(_status(pid)["VmRSS"].split()[0]) * 1024
-            samples.append((self._seconds(), round(resident / MEGABYTE, 2)))
+            samples.append((self._seconds(), round(processes.resident_mb(pid), 2)))
             for event in self.lab.agent(host).events(seen[host]):
                 seen[host] = event["seq"]
                 if event["monotonic_ns"] >= self._began_ns:
@@ -185,24 +182,11 @@ class Soak:
                     print(f"    after, at {when_s} s: {text}", flush=True)
 
 
-def _status(pid: int) -> dict[str, str]:
-    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
-    return {name: value.strip() for name, _, value in (line.partition(":") for line in lines)}
-
-
-def scrape(lab: Lab, host: str) -> str:
-    with contextlib.closing(HTTPConnection("127.0.0.1", METRICS_PORT, timeout=10)) as connection:
-        with namespaces.inside(lab.layout.netns(host)):
-            connection.connect()
-        connection.request("GET", "/metrics")
-        return connection.getresponse().read().decode()
-
-
 def metric_totals(lab: Lab) -> dict[str, int]:
     """Over all hosts and labels."""
     totals: Counter[str] = Counter()
     for host in TOPOLOGY.host_names:
-        for family in text_string_to_metric_families(scrape(lab, host)):
+        for family in text_string_to_metric_families(lab.scrape(host)):
             for sample in family.samples:
                 totals[sample.name.removeprefix("railguard_")] += int(sample.value)
     return {text: totals[name] for text, name in METRICS.items() if name in totals}

@@ -25,8 +25,8 @@ _XDP_PROGRAM = "rg_receive"
 class Datapath:
     """Rails are named by slot: their place in the config."""
 
-    def __init__(self, shortcut: bool = True) -> None:
-        self.object, self.features = _load(shortcut)
+    def __init__(self, shortcut: bool = True, checksums: bool = True) -> None:
+        self.object, self.features = _load(shortcut, checksums)
         self._host = self.object.map(".data.host").view(structs.Host)[0]
         self._rails = list(self._host.rails)
         self.paths = PathMap(self.object, self._host)
@@ -112,12 +112,12 @@ class Datapath:
         return {key: total for key, total in enumerate(totals) if total}
 
 
-def _load(shortcut: bool) -> tuple[BpfObject, structs.Features]:
+def _load(shortcut: bool, checksums: bool) -> tuple[BpfObject, structs.Features]:
     """With all that the kernel allows (bpf/c/kernel.h). In lockdown, that is no carrier."""
     cpus = libbpf.check(libbpf.library().libbpf_num_possible_cpus())
     *wishes, least = (
-        structs.Features(shortcut, carrier, checksums, cpus=cpus)
-        for carrier, checksums in product((True, False), repeat=2)
+        structs.Features(shortcut, *reads, cpus=cpus)
+        for reads in product((True, False), (checksums, False))
     )
     for features in wishes:
         with contextlib.suppress(UnsupportedHostError):

@@ -32,7 +32,8 @@ class Sentries:
         clock = self.clock
         clock.tick_ns, clock.idle_tick_ns = tick_ns, max(tick_ns, heartbeat_ns)
         clock.late_ns, clock.quiet_ns = heartbeat_ns * 11 // 8, quiet_ns
-        clock.probe_ns = max(probe_ns, tick_ns)
+        clock.busy_tick_ns = max(tick_ns, min(probe_ns, heartbeat_ns))
+        clock.probe_within_ns = probe_ns + tick_ns
 
     def start(self) -> None:
         """The timer runs for as long as this process lives, stopped or not."""

@@ -112,8 +112,9 @@ class Host(ctypes.Structure):
 class Clock(ctypes.Structure):
     _fields_ = [
         ("tick_ns", c_uint64),
-        ("probe_ns", c_uint64),
+        ("busy_tick_ns", c_uint64),
         ("idle_tick_ns", c_uint64),
+        ("probe_within_ns", c_uint64),
         ("late_ns", c_uint64),
         ("quiet_ns", c_uint64),
         ("busy_until_ns", c_uint64),

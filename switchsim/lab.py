@@ -4,14 +4,16 @@ import signal
 import sys
 import time
 from collections.abc import Callable, Sequence
+from contextlib import closing
 from dataclasses import asdict
+from http.client import HTTPConnection
 from pathlib import Path
 
 from railguard.agent.client import AgentClient, AgentUnreachableError
 from railguard.common import rpc
 from railguard.common.errors import RailguardError
 from railguard.common.system import require_root
-from railguard.switchsim import processes
+from railguard.switchsim import namespaces, processes
 from railguard.switchsim.enter import command_on_host
 from railguard.switchsim.faults import Fault
 from railguard.switchsim.layout import Layout
@@ -29,6 +31,13 @@ class Lab:
 
     def agent(self, host: str) -> AgentClient:
         return AgentClient(self.layout.file(self.topology.check_host(host), "agent.sock"))
+
+    def scrape(self, host: str) -> str:
+        """The agent's metrics page."""
+        with closing(HTTPConnection("127.0.0.1", METRICS_PORT, timeout=rpc.TIMEOUT_S)) as server:
+            with namespaces.inside(self.layout.netns(self.topology.check_host(host))):
+                server.request("GET", "/metrics")
+            return server.getresponse().read().decode()
 
     def start_agent(self, host: str, release: Path | None = None) -> None:
         """`release` is a folder with another Railguard, as `pip install --target` makes it."""

@@ -59,6 +59,16 @@ def running(layout: Layout, node: str) -> int | None:
     return pid if _identity(pid) == recorded else None
 
 
+def is_stopped(pid: int) -> bool:
+    return _stat(pid)[:1] == ["T"]
+
+
+def resident_mb(pid: int | None, peak: bool = False) -> float:
+    """Raises OSError if the process has ended."""
+    status = Path(f"/proc/{pid}/status").read_text()
+    return int(status.partition("VmHWM:" if peak else "VmRSS:")[2].split()[0]) * 1024 / 1e6
+
+
 def inhabitants(netns_names: Iterable[str]) -> Iterator[int]:
     """Every process in these namespaces, but for the caller and its ancestors."""
     wanted = set()

@@ -23,6 +23,8 @@ from railguard.common.units import MICROSECOND, MILLISECOND, SECOND
 
 # Just under two busy probe intervals, so that jitter does not stretch a colour to three.
 COLOUR_NS = 1500 * MICROSECOND
+# After a loss, one interval while a colour is free: losses in one colour are a single event.
+SHORT_COLOUR_NS = 750 * MICROSECOND
 SETTLE_NS = 1500 * MICROSECOND
 # Packets that nothing has overtaken may be paused inside the NIC, where no qdisc shows them.
 HELD_NS = SECOND
@@ -99,7 +101,8 @@ class Audit:
         period = self._open
         in_use = 1 + len(self._closed) + len(self._tallies)
         winding_down = self._closed and self._is_calm(now_ns)
-        if in_use < COLOURS and now_ns - period.opened_ns >= COLOUR_NS and not winding_down:
+        length_ns = SHORT_COLOUR_NS if now_ns < self._linger_until_ns else COLOUR_NS
+        if in_use < COLOURS and now_ns - period.opened_ns >= length_ns and not winding_down:
             period.closed_ns, period.closed_sequence = now_ns, sequence
             self._closed.append(period)
             self._open = _Period((period.colour + 1) % COLOURS, now_ns)

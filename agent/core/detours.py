@@ -39,6 +39,11 @@ class Detours:
         self._needless.refill()
         self._doublings = 0
 
+    @property
+    def may_flare(self) -> bool:
+        """For a rail that was left with no detour."""
+        return self._enabled and not self.rail
+
     def spend_serial(self) -> int:
         self._serial_spent = True
         return self.serial
@@ -90,6 +95,8 @@ class Detours:
         rail = self.rail
         if rail and not (rail.health.in_service and len(own.in_use) > 1):
             return self._end(needless=False)
+        if not rail:
+            self._renew_serial()
         return []
 
     def _begin(self, rail: Rail) -> list[Action]:
@@ -109,6 +116,9 @@ class Detours:
         rail, self.rail = self.rail, None
         assert rail
         self.outcomes[rail.name, needless] += 1
+        self._renew_serial()
+        return [SetDetour(rail.slot, False), DetourChanged(rail.name, False, needless)]
+
+    def _renew_serial(self) -> None:
         self.serial += self._serial_spent
         self._serial_spent = False
-        return [SetDetour(rail.slot, False), DetourChanged(rail.name, False, needless)]

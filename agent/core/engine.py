@@ -166,6 +166,9 @@ class Core:
             return []
         if self.detours.rail is not rail:
             return change + self._tell(now_ns)
+        return self._flare(rail) + change
+
+    def _flare(self, rail: Rail) -> list[Action]:
         others = self.own._replace(in_use=tuple(set(self.own.in_use) - {rail.slot}))
         destinations = tuple(
             (*way, peer.name)
@@ -173,8 +176,8 @@ class Core:
             for way in self._announcer.ways_to(peer, others, copies=2)
         )
         if not destinations:
-            return change
-        return [SendFlares(rail.slot, self.detours.spend_serial(), destinations), *change]
+            return []
+        return [SendFlares(rail.slot, self.detours.spend_serial(), destinations)]
 
     def _on_echo(self, now_ns: int, arrival: seen.EchoArrived) -> list[Action]:
         rail = self.rails[arrival.rail]
@@ -233,6 +236,8 @@ class Core:
         if after == before and self.own == was:
             return holds
         actions = self._paths.set_own(self.own) if self.own != was else []
+        if rail.slot in was.in_use and rail.slot not in self.own.in_use and self.detours.may_flare:
+            actions += self._flare(rail)  # senders then move without waiting for their agents
         actions += self.detours.on_verdicts(self.own)
         actions += self._tell(now_ns)
         if after.verdict is not before.verdict:

@@ -4,7 +4,7 @@ from typing import Any
 
 from results import Run
 
-from trials import contenders, figures, plans, runner
+from trials import contenders, figures, load, plans, runner
 from trials.contenders import QUICK_RETURN
 from trials.figures import median, ms, number, of, outages, quantile
 from trials.runner import Series
@@ -22,6 +22,7 @@ def measure(run: Run, size: float) -> None:
             detection = {**QUICK_RETURN["detection"], "evidence": evidence}
             _hard(found, name, {"detection": detection}, size)
         _hard(found, "both, without detours", {"detour": {"enabled": False}}, size)
+        _hard(found, "both, scraped", {}, size, load.SCRAPED)
         for name, evidence in EVIDENCE.items():
             found.append(series := Series(name))
             settings = {**QUICK_RETURN, "detection": {"evidence": evidence}}
@@ -49,8 +50,10 @@ def measure(run: Run, size: float) -> None:
     )
 
 
-def _hard(found: list[Series], name: str, settings: dict[str, Any], size: float) -> None:
-    found.append(series := Series(name))
+def _hard(
+    found: list[Series], name: str, settings: dict[str, Any], size: float, beside: str = load.IDLE
+) -> None:
+    found.append(series := Series(name, beside))
     with runner.surviving(series.errors), contenders.railguard({**QUICK_RETURN, **settings}) as it:
         runner.run(it, series, plans.hard(HARD_TRIALS, size), HARD_RATE)
 

@@ -1,9 +1,11 @@
-"""The two states of the machine: idle, or with four busy loops on it."""
+"""The two states of the machine: idle, or with four busy loops on it. Agents may be scraped too."""
 
 import os
 import subprocess
 import sys
+import threading
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 
 from railguard.agent.daemon import DETECTION_PRIORITY
@@ -11,8 +13,9 @@ from railguard.switchsim import namespaces
 from railguard.switchsim.lab import Lab
 from railguard.switchsim.topology import MANAGEMENT
 from railguard.switchsim.traffic import Stream, StreamSpec
+from trials.contenders import ENDS
 
-IDLE, BUSY = "idle", "4 busy loops"
+IDLE, BUSY, SCRAPED = "idle", "4 busy loops", "scraped without pause"
 LOADS = (IDLE, BUSY)
 LOOPS = 4
 ABOVE_DETECTORS = DETECTION_PRIORITY + 10
@@ -38,7 +41,26 @@ def applied(lab: Lab, load: str) -> Iterator[None]:
             with namespaces.inside(lab.layout.netns(MANAGEMENT)):
                 loop = cleanup.enter_context(subprocess.Popen(command))
             cleanup.callback(loop.kill)
+        for rail in ENDS.values() if load == SCRAPED else ():
+            cleanup.enter_context(_scraping(lab, rail.partition("/")[0]))
         yield
+
+
+@contextmanager
+def _scraping(lab: Lab, host: str) -> Iterator[None]:
+    over = threading.Event()
+
+    def scrape() -> None:
+        while not over.is_set():
+            lab.scrape(host)
+
+    with ThreadPoolExecutor(1) as pool:
+        scraper = pool.submit(scrape)
+        try:
+            yield
+        finally:
+            over.set()
+        scraper.result()
 
 
 @contextmanager

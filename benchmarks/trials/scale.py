@@ -1,8 +1,6 @@
 """Failover with 10 peers and with 10,000. One is real, and the config lists the rest."""
 
-import re
 from ipaddress import IPv4Network
-from pathlib import Path
 from typing import Any
 
 from results import Run
@@ -41,7 +39,10 @@ def measure(run: Run, size: float) -> None:
                 _check_peers(it.lab, peers)
                 _drop_at_tors(it.lab)
                 runner.run(it, series, plans.hard(TRIALS, size, REST_S), HARD_RATE)
-                memory_mb[series.name] = max(_resident_mb(it.lab, host) for host in ("h0", "h1"))
+                memory_mb[series.name] = max(
+                    processes.resident_mb(processes.running(it.lab.layout, host))
+                    for host in ("h0", "h1")
+                )
     run.table(
         "peers",
         ["peers", "fault at the", "trials", "median outage", "worst", "agent's resident memory"],
@@ -71,12 +72,6 @@ def _drop_at_tors(lab: Lab) -> None:
         with namespaces.netlink_in(lab.layout.netns(tor)) as netlink:
             for network in NETWORKS.values():
                 netlink.route("add", dst=str(network), type="blackhole")
-
-
-def _resident_mb(lab: Lab, host: str) -> float:
-    status = Path(f"/proc/{processes.running(lab.layout, host)}/status").read_text()
-    [kilobytes] = re.findall(r"VmRSS:\s+(\d+)", status)
-    return round(int(kilobytes) * 1024 / 1e6, 1)
 
 
 def _outages(series: Series, end: str) -> list[float]:

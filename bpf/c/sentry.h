@@ -114,7 +114,7 @@ static __always_inline __u64 until_next_tick(__u64 now)
 	for (__u32 slot = 0; slot < RG_MAX_RAILS && slot < host.rail_count; slot++)
 		if (only_receives(&sentries[slot], now))
 			return clock.tick_ns;
-	return now < clock.busy_until_ns ? clock.probe_ns : clock.idle_tick_ns;
+	return now < clock.busy_until_ns ? clock.busy_tick_ns : clock.idle_tick_ns;
 }
 
 __noinline int rg_watch_rail(__u32 slot, __u64 now, __u64 next_tick_in)
@@ -127,7 +127,7 @@ __noinline int rg_watch_rail(__u32 slot, __u64 now, __u64 next_tick_in)
 	if (!sentry->posted)
 		return 0;
 	silence = now - sentry->echoed_ns;
-	if (silence + (__s64)next_tick_in >= (__s64)(clock.probe_ns + clock.tick_ns) &&
+	if (silence + (__s64)next_tick_in >= (__s64)clock.probe_within_ns &&
 	    !sentry->wants_probe && now >= sentry->resume_ns)
 		sentry->wants_probe = 1;
 	if (sentry->counting && silence >= (__s64)clock.quiet_ns) {

@@ -132,8 +132,9 @@ struct rg_host {
 /* What the sentries share. */
 struct rg_clock {
 	__u64 tick_ns;		/* while a rail only receives */
-	__u64 probe_ns;		/* between probes from data; the tick while there is other traffic */
+	__u64 busy_tick_ns;	/* with other traffic */
 	__u64 idle_tick_ns;
+	__u64 probe_within_ns;	/* of the last echo */
 	__u64 late_ns;		/* with no echo and no data, before the agent probes */
 	__u64 quiet_ns;		/* with no echo, before the agent takes over */
 	__u64 busy_until_ns;

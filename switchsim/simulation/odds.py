@@ -10,6 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from railguard.agent.core.audit import LINGER_NS, SHORT_COLOUR_NS
 from railguard.agent.core.losstest import LossTest
 from railguard.agent.core.prober import RETRY_COPIES, Prober
 from railguard.agent.core.rail import DEGRADED_EVENTS
@@ -80,7 +81,10 @@ def largest(holds: Callable[[float], bool], low: float, high: float) -> float:
 def alarms_a_burst(test: Cusum, rate: float, burst: int, colour_packets: int) -> float:
     """At most. `rate` is the chance that a packet starts a burst of `burst` lost packets."""
     reach = 2 * test.threshold / test.packet_weight + 2 * colour_packets
-    near, split = -math.expm1(-rate * reach), min((burst - 1) / colour_packets, 1)
+    # Colours are shorter for a while after a loss, so a burst that comes then is more often split.
+    soon = min(colour_packets * LINGER_NS / SECOND / COLOUR_S / reach, 1)
+    ends_a_packet = (1 - soon + soon * COLOUR_S * SECOND / SHORT_COLOUR_NS) / colour_packets
+    near, split = -math.expm1(-rate * reach), min((burst - 1) * ends_a_packet, 1)
     more = [1.0, 1.0]  # the chance of a chain of -1, 0, 1... further events
     for _ in range(test.events - 1):
         more.append(near * ((1 - split) * more[-1] + split * more[-2]))

@@ -75,6 +75,12 @@ class Sentry:
         counted = not self.counting or self._missing == (0, 0)
         return counted and not self._misses and self._post.detour != self._slot
 
+    @property
+    def _tick_ns(self) -> int:
+        """A link here carries data both ways, or not at all."""
+        settings = self._post.settings
+        return settings.busy_probe_ns if self._link.rate else settings.heartbeat_ns
+
     def catch_up(self) -> None:
         if self._link.is_stirred or not self._posted:
             return
@@ -90,7 +96,7 @@ class Sentry:
             self._ticking = True
             self._heard = self._link.data_heard
             self._was_heard = self._link.rate > 0
-            self._clock.after(self._post.settings.tick_ns, self._tick)
+            self._clock.after(self._tick_ns, self._tick)
 
     def on_heartbeat_echo(self) -> None:
         """It has reached the switch, which answers it as a probe."""
@@ -104,7 +110,8 @@ class Sentry:
             return
         link.advance()
         silence_ns = now_ns - self._echoed_ns
-        if silence_ns >= settings.busy_probe_ns - settings.tick_ns // 2 and not self._probing:
+        within_ns = settings.busy_probe_ns + settings.tick_ns
+        if silence_ns + self._tick_ns >= within_ns and not self._probing:
             self._probe_from_data(wait_ns=0)
         if self.counting and silence_ns >= settings.quiet_ns:
             self.counting = False
@@ -113,7 +120,7 @@ class Sentry:
         if self._was_heard and not is_heard and self._may_detour:
             self._post.call(self._slot)
         self._heard, self._was_heard = link.data_heard, is_heard
-        self._clock.after(settings.tick_ns if link.rate else settings.heartbeat_ns, self._tick)
+        self._clock.after(self._tick_ns, self._tick)
 
     def _probe_from_data(self, wait_ns: int) -> None:
         """With the first packet that leaves after that time."""

@@ -71,6 +71,7 @@ class Control:
             now_ns = time.monotonic_ns()
             if now_ns >= ports_due_ns:  # from now, not from the last: a late turn is never made up
                 ports_due_ns = now_ns + ports.interval_ns * self._slowdown
+                self._set_priority(self._usual_priority)
                 ports.on_due()
             self._send(relay.on_bitmap(now_ns, ports.bitmap()))
             if now_ns >= relay.due_ns:

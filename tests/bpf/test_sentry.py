@@ -84,6 +84,13 @@ def test_a_probe_is_made_from_data_and_holds_none_of_it(host, frame):
     assert (host.sentry.probes, host.reasons()[Reason.ECHO]) == (1, 1)
 
 
+@pytest.mark.parametrize(("frame", "sends"), [(roce(bytes(256)), True), (roce(bytes(4)), False)])
+def test_a_rail_that_only_acknowledges_is_not_taken_for_a_sender(host, frame, sends):
+    host.sentry.wants_probe = 1
+    host.transmit(frame)
+    assert (host.sentry.probes, host.sentry.sending_until_ns > 0) == (1, sends)
+
+
 def test_an_echo_needs_its_nonce_and_counts_once(host):
     echo = echo_of(host.receive(HEARTBEAT).frame)
     forged = echo[:26] + bytes([echo[26] ^ 1]) + echo[27:]
@@ -181,6 +188,19 @@ def test_the_timer_asks_for_probes_and_calls_when_echoes_stop(host):
     host.sentries.start()
     assert wait_for(lambda: calls(host), "the sentry to call") == [(OWN_RAIL, 0)]
     assert (host.sentry.wants_probe, host.sentry.counting) == (1, 0)
+
+
+@pytest.mark.parametrize("period", ["tick_ns", "busy_tick_ns", "idle_tick_ns"])
+def test_the_timers_period_follows_the_traffic(host, period):
+    clock, sentry, hour = host.sentries.clock, host.sentry, 3600 * SECOND
+    clock.tick_ns = clock.busy_tick_ns = clock.idle_tick_ns = hour
+    setattr(clock, period, MILLISECOND)
+    if period != "idle_tick_ns":
+        sentry.density, clock.busy_until_ns = 255, time.monotonic_ns() + hour
+    if period == "busy_tick_ns":
+        sentry.sending_until_ns = clock.busy_until_ns
+    host.sentries.start()
+    wait_for(lambda: clock.ticks > 10, "the timer to take that period")
 
 
 @pytest.mark.parametrize("version", [4, 6])

@@ -48,6 +48,17 @@ def test_a_silent_rail_is_detoured_and_flared_before_its_verdict_replaces_both()
     assert (first.destinations[0], first.announcement.rails[0].in_use) == (way, False)
 
 
+def test_a_lossy_rail_is_flared_as_it_is_left():
+    world = with_sentries()
+    call(world, talkers=[2])
+    world.links[0].rate, world.links[0].loss = 50_000, [0, 0.01]
+    world.run(1, until=lambda: world.state() == "degraded")
+    flares, news = logged(world, do.SendFlares | do.Announce)[-2:]
+    assert (flares.rail, flares.serial, flares.destinations[0][2]) == (0, SERIAL, "h2")
+    assert (news.announcement.serial, news.announcement.rails[0].in_use) == (SERIAL + 1, False)
+    assert logged(world, do.SetDetour) == []
+
+
 def test_a_pause_in_the_traffic_starts_no_detour():
     world = with_sentries()
     call(world, talkers=[1])

@@ -125,12 +125,13 @@ def test_xdp_and_tc_receive_alike_and_count_what_the_switch_marked(rng, rounds, 
     assert len(verdicts) == 3
 
 
-def test_the_shortcut_does_just_what_the_general_path_does(rng, rounds):
+@pytest.mark.parametrize("checksums", [True, False])
+def test_the_shortcut_does_just_what_the_general_path_does(rng, rounds, checksums):
     def state(host):
         rail = host.sentries.rails[0]
         return host.counts(0), host.signals(0), host.reasons(), rail.heard, bytes(rail.talkers)
 
-    with Host() as quick, Host(shortcut=False) as general:
+    with Host(checksums=checksums) as quick, Host(shortcut=False) as general:
         for number in rounds(1500):
             colour, gso_size = rng.choice((None, 0, 1, 2, 3)), rng.choice((0, 0, 1, 100, 1400))
             with showing(frame := any_frame(rng)):

@@ -1,7 +1,11 @@
 """The kernel's part in a failover, shown by stopping the agents that it does not need."""
 
+import os
+from pathlib import Path
+
 import pytest
 
+from railguard.switchsim import processes
 from railguard.switchsim.faults import Fault
 from railguard.switchsim.traffic import Stream, StreamSpec
 from support.labs import (
@@ -42,6 +46,16 @@ def test_a_flare_moves_a_sender_whose_agent_is_stopped(lab):
             stream.stop()
             assert carries(lab, 0.1)
     assert scrape(lab, "h0")['datapath_packets_total{reason="flare"}'] > before
+
+
+def test_detection_outranks_neither_the_sampler_that_it_waits_for_nor_the_heartbeats(lab):
+    def priorities(node):
+        threads = Path(f"/proc/{processes.running(lab.layout, node)}/task").iterdir()
+        return sorted(os.sched_getparam(int(thread.name)).sched_priority for thread in threads)
+
+    *helpers, sampler, detection = priorities("h0")
+    assert max(helpers) < sampler == detection
+    wait_for(lambda: priorities("tor0")[-1] > detection, "the ToR to wait for its next heartbeat")
 
 
 def test_rails_that_fall_silent_together_are_reported_and_stay_in_use():

@@ -8,7 +8,6 @@ import signal
 import subprocess
 import sysconfig
 import time
-from http.client import HTTPConnection
 from pathlib import Path
 
 from pyroute2 import netns
@@ -152,11 +151,7 @@ def wait_for_packets(lab, name, direction, count):
 
 
 def scrape(lab, host):
-    with namespaces.inside(lab.layout.netns(host)):
-        connection = HTTPConnection("127.0.0.1", 14793)
-        connection.request("GET", "/metrics")
-    lines = connection.getresponse().read().decode().splitlines()
-    connection.close()
+    lines = lab.scrape(host).splitlines()
     return {
         name.removeprefix("railguard_"): float(value)
         for name, value in (line.rsplit(" ", 1) for line in lines if line[0] != "#")

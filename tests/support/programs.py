@@ -44,8 +44,8 @@ def run(loaded, program, frame, gso_size=0, ifindex=0):
 class Host(Datapath):
     """A host with two rails and one peer. Frames cross the rail named by `on`."""
 
-    def __init__(self, own="own", peer="peer", on=0, mtu=4200, shortcut=True):
-        super().__init__(shortcut)
+    def __init__(self, own="own", peer="peer", on=0, mtu=4200, **features):
+        super().__init__(**features)
         for rail in (0, 1):
             addresses = [ip_address(names[f"{own}{rail}"]) for names in ADDRESSES.values()]
             self.add_rail(LOOPBACK if rail == on else 99, mtu, OWN_MACS[rail], addresses)
