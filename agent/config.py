@@ -83,7 +83,7 @@ def _settings(top: Table) -> Settings:
     usual = Settings()
     detection = top.table("detection").allow(
         *("evidence", "heartbeat", "busy_probe", "idle_probe", "retry", "missed_rounds"),
-        *("degraded_loss", "suspect_loss", "false_alarm"),
+        *("marking", "degraded_loss", "suspect_loss", "false_alarm"),
     )
     failback = top.table("failback").allow("hold", "max_hold", "forgive", "per_minute")
     detour = top.table("detour").allow("enabled", "tick", "retry")
@@ -96,6 +96,7 @@ def _settings(top: Table) -> Settings:
     settings = Settings(
         protect=top.parsed("mode", one_of(("observe", "protect")), "observe") == "protect",
         evidence=frozenset(map(Source, sources)) or usual.evidence,
+        marking=detection.get("marking", bool, usual.marking),
         heartbeat_ns=heartbeat_ns,
         busy_probe_ns=_duration(detection, "busy_probe", "200us", longest, usual.busy_probe_ns),
         idle_probe_ns=_duration(detection, "idle_probe", "1ms", longest, usual.idle_probe_ns),

@@ -34,6 +34,8 @@ def lab() -> None:
 @click.option("--mtu", default=4200)
 @click.option("--hosts-per-tor", type=int, help="By default each rail has one ToR.")
 @click.option("--switch", type=click.Choice(["smart", "plain"]), default="smart")
+@click.option("--plain", "plain_tors", metavar="TOR", multiple=True, help="Make one ToR plain.")
+@click.option("--separate-rails", is_flag=True, help="Route nothing from one rail to another.")
 @click.option("--ipv6-only", is_flag=True, help="Give the rails no IPv4 address.")
 @click.option("--no-agents", is_flag=True, help="Start no railguardd.")
 @click.option("--mode", type=click.Choice(["protect", "observe"]), default="protect")

@@ -55,6 +55,10 @@ class Cause(StrEnum):
     SPEED = "speed"
     SWITCH = "switch"
     NO_EVIDENCE = "no_evidence"
+    MTU = "mtu"
+    SYMBOLS = "symbols"
+    FEC = "fec"
+    FLAPPING = "flapping"
 
 
 @dataclass(frozen=True)

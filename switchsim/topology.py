@@ -4,7 +4,7 @@ Addresses come from the ranges set aside for benchmarks (198.18.0.0/15) and for 
 (2001:db8::/32).
 """
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from ipaddress import IPv4Address, IPv4Interface, IPv6Address, IPv6Interface, ip_interface
@@ -83,6 +83,8 @@ class Topology:
     smart: bool = True
     ipv4: bool = True  # on the rails; they always have IPv6
     slow_timers: bool = False  # so that a large lab leaves the CPU to its traffic
+    plain_tors: Sequence[str] = ()  # in a fabric that is otherwise smart
+    separate_rails: bool = False  # no rail reaches another
 
     def __post_init__(self) -> None:
         for name, (low, high) in LIMITS.items():
@@ -97,6 +99,12 @@ class Topology:
                 f"that needs {len(self.tor_names)} ToRs and the limit is {MAX_TORS}; "
                 "raise --hosts-per-tor"
             )
+        for name in self.plain_tors:
+            if name not in self.tor_names:
+                raise UsageError(f"--plain {name}: this lab has {_span(self.tor_names)}")
+
+    def is_smart(self, switch: str) -> bool:
+        return self.smart and switch not in self.plain_tors
 
     @property
     def host_names(self) -> list[str]:
@@ -208,8 +216,12 @@ class Topology:
                         for link in fabric
                         if link.lower.node == tor and link.upper.node in home
                     )
-                    if via and tor != rail.upper.node:
+                    if via and tor != rail.upper.node and self._joined(tor, rail.upper.node):
                         yield NextHops(tor, network, via)
+
+    def _joined(self, tor: str, other: str) -> bool:
+        same_rail = (self.switch_id(tor) - self.switch_id(other)) % self.rails == 0
+        return same_rail or not self.separate_rails
 
 
 def rail_prefix(version: int, rail: int | None = None) -> str:

@@ -135,6 +135,11 @@ class Core:
                 rail.on_sample(evidence)
                 if rail.speed_mbit != speed_mbit:
                     return self._judge(now_ns, rail) + self._tell(now_ns)
+            case seen.FindingChanged():
+                rail.findings[evidence.source] = evidence.finding
+            case seen.PortAssigned(_, port) if rail.port != port and not rail.has_smart_switch:
+                rail.port = port
+                return [*self._judge(now_ns, rail), *self._tell(now_ns), Remember()]
             case seen.Reset():
                 rail.reset()
                 self.restraint.forgive()

@@ -2,10 +2,12 @@
 
 from typing import NamedTuple
 
+from railguard.agent.core.settings import Source
 from railguard.bpf.wire.announcement import Announcement
 from railguard.bpf.wire.link import Counts, Echo, Watch
 from railguard.bpf.wire.reports import Report
 from railguard.common.netlink import QueueStats
+from railguard.common.verdict import Verdict
 
 
 class ProbeDue(NamedTuple):
@@ -62,6 +64,21 @@ class NicSample(NamedTuple):
     speed_mbit: int | None
 
 
+class FindingChanged(NamedTuple):
+    """From a source that weighs its own readings, off the detection path."""
+
+    rail: int
+    source: Source
+    finding: Verdict | None  # None: it knows nothing
+
+
+class PortAssigned(NamedTuple):
+    """A relay names the switch and port under which it reports on this rail."""
+
+    rail: int
+    port: tuple[int, int]
+
+
 class ReportsArrived(NamedTuple):
     reports: list[Report]
 
@@ -91,6 +108,8 @@ Evidence = (
     | ProbeHeldBack
     | CarrierChanged
     | NicSample
+    | FindingChanged
+    | PortAssigned
     | ReportsArrived
     | AnnouncementArrived
     | Tick

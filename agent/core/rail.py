@@ -39,6 +39,8 @@ class Rail:
         self.is_new = not history.verdict.state.is_fault
         self.prober = Prober(settings)
         self.prober.expects_echo = port is not None
+        self.has_smart_switch = False  # it has answered in this run
+        self.findings: dict[Source, Verdict | None] = {}
         self.audit = Audit()
         self.health = Health(settings, history)
         self.talkers: tuple[int, ...] = ()
@@ -99,7 +101,7 @@ class Rail:
         colour, tally = self.audit.for_probe(now_ns, prober.sequence)
         if prober.dead:
             self.audit.note_outage(now_ns)
-        marking = prober.answered > 0
+        marking = prober.answered > 0 and self._settings.marking
         actions: list[Action] = [
             SendProbes(
                 self.slot, copies, prober.sequence, colour, marking, counts.heartbeats, tally
@@ -129,7 +131,7 @@ class Rail:
             audit.note_lost_probe(now_ns)
         if not prober.on_echo(arrival.sequence):
             return []
-        self.port = arrival.echo.switch, arrival.echo.port
+        self.port, self.has_smart_switch = (arrival.echo.switch, arrival.echo.port), True
         self._weigh(now_ns, audit.on_echo(now_ns, arrival))
         if prober.answering and (handover := audit.delegate(now_ns, self.slot)):
             prober.resting = True
@@ -195,12 +197,14 @@ class Rail:
     def _fuse(self, now_ns: int, switch: Verdict | None) -> Verdict:
         """The worst finding wins, and among equals the most direct. All add their evidence."""
         uses = self._settings.evidence
+        others = [each for source, each in self.findings.items() if each and source in uses]
         candidates = (
             self._carrier() if Source.CARRIER in uses else None,
             switch if switch and switch.direction == Direction.BOTH else None,
             self._silence(switch) if Source.PROBES in uses else None,
             self._loss(now_ns) if Source.COUNTS in uses else None,
             switch if switch and switch.cause and switch.direction != Direction.BOTH else None,
+            *(each for each in others if each.state.is_trouble),
             self._speed() if Source.SPEED in uses else None,
         )
         findings = [finding for finding in candidates if finding]
@@ -209,7 +213,8 @@ class Rail:
             proven = measures and self.prober.answering and self.audit.calibrated
             # Calibration starts over with the switch's counters, which is no news.
             kept = measures and self.prober.answering and self.health.verdict is HEALTHY
-            return HEALTHY if switch or proven or kept else UNTESTED
+            vouched = switch or any(each.state == State.HEALTHY for each in others)
+            return HEALTHY if vouched or proven or kept else UNTESTED
         worst = max(findings, key=lambda finding: finding.state.severity)
         evidence = tuple(text for finding in findings for text in finding.evidence)
         if (

@@ -12,11 +12,13 @@ class Source(StrEnum):
     BITMAPS = "bitmaps"
     CARRIER = "carrier"
     SPEED = "speed"
+    NIC = "nic"
 
 
 @dataclass(frozen=True)
 class Settings:
     protect: bool = False
+    marking: bool = True
     evidence: frozenset[Source] = frozenset(Source)
     heartbeat_ns: int = 2 * MILLISECOND
     busy_probe_ns: int = MILLISECOND

@@ -28,6 +28,10 @@ _CAUSES = (
     Cause.SPEED,
     Cause.SWITCH,
     Cause.NO_EVIDENCE,
+    Cause.MTU,
+    Cause.SYMBOLS,
+    Cause.FEC,
+    Cause.FLAPPING,
 )
 
 T = TypeVar("T")

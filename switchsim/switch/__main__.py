@@ -37,11 +37,11 @@ class Control:
         links = topology.links_below(name)
         below = [str(link.lower.addresses[0].ip) for link in links]
         above = [str(link.upper.addresses[0].ip) for link in topology.links_above(name)]
-        self.smart = topology.smart
+        self.smart = topology.is_smart(name)
         self._priority = 0
         self._usual_priority = HEARTBEAT_PRIORITY if above else MESSAGE_PRIORITY
         self._slowdown = SLOWDOWN if topology.slow_timers else 1
-        self._ports = TorPorts(switch, links, topology.smart) if above else SpinePorts(below)
+        self._ports = TorPorts(switch, links, self.smart) if above else SpinePorts(below)
         self._relay = Relay(switch, 0 if above else topology.spines, epoch, above, below)
         self._key_file = KeyFile(layout.key_file)
         self._key_file.reload_on_hangup()
