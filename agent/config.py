@@ -51,7 +51,7 @@ class Config:
 def read_config(path: Path) -> Config:
     """Raises ConfigError. Looks at nothing on the host but its name and its groups."""
     top = read_table(path).allow(
-        *("version", "name", "mode", "key_file", "state_dir", "discover", "recording"),
+        *("version", "name", "mode", "key_file", "state_dir", "discover", "recording", "cross_rails"),
         *("control", "metrics", "journal", "detection", "detour", "failback", "rails", "peers"),
     )
     top.integer("version", VERSION, VERSION, VERSION)
@@ -83,7 +83,7 @@ def _settings(top: Table) -> Settings:
     usual = Settings()
     detection = top.table("detection").allow(
         *("evidence", "heartbeat", "busy_probe", "idle_probe", "retry", "missed_rounds"),
-        *("marking", "degraded_loss", "suspect_loss", "false_alarm"),
+        *("plain_probe", "marking", "degraded_loss", "suspect_loss", "false_alarm"),
     )
     failback = top.table("failback").allow("hold", "max_hold", "forgive", "per_minute")
     detour = top.table("detour").allow("enabled", "tick", "retry")
@@ -96,10 +96,12 @@ def _settings(top: Table) -> Settings:
     settings = Settings(
         protect=top.parsed("mode", one_of(("observe", "protect")), "observe") == "protect",
         evidence=frozenset(map(Source, sources)) or usual.evidence,
+        cross_rails=top.get("cross_rails", bool, usual.cross_rails),
         marking=detection.get("marking", bool, usual.marking),
         heartbeat_ns=heartbeat_ns,
         busy_probe_ns=_duration(detection, "busy_probe", "200us", longest, usual.busy_probe_ns),
         idle_probe_ns=_duration(detection, "idle_probe", "1ms", longest, usual.idle_probe_ns),
+        plain_probe_ns=_duration(detection, "plain_probe", "1ms", "1s", usual.plain_probe_ns),
         retry_ns=_duration(detection, "retry", "100us", "15ms", usual.retry_ns),
         missed_rounds=detection.integer("missed_rounds", 2, 1000, usual.missed_rounds),
         degraded_loss=detection.parsed("degraded_loss", parse_share, usual.degraded_loss),

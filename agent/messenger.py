@@ -5,11 +5,16 @@ import socket
 import time
 from collections.abc import Iterator, Sequence
 
-from railguard.agent.core.actions import Announce
-from railguard.agent.core.evidence import AnnouncementArrived, ReportsArrived
+from railguard.agent.core.actions import Announce, SendReceipts
+from railguard.agent.core.evidence import (
+    AnnouncementArrived,
+    Evidence,
+    ReceiptsArrived,
+    ReportsArrived,
+)
 from railguard.agent.host.nics import Nic
 from railguard.bpf.gate import Gate
-from railguard.bpf.wire import announcement, reports
+from railguard.bpf.wire import announcement, receipts, reports
 from railguard.bpf.wire.channel import Challenge, Channel, Kind, Message, Refusal
 from railguard.bpf.wire.codec import MalformedError
 from railguard.common import sockets
@@ -60,7 +65,13 @@ class Messenger:
         for slot, address in action.destinations:
             sockets.send(self.sockets[slot, address.version], datagram, str(address))
 
-    def receive(self, sock: socket.socket) -> Iterator[AnnouncementArrived | ReportsArrived]:
+    def send_receipts(self, action: SendReceipts) -> None:
+        body = receipts.encode(action.receipts)
+        datagram = self.channel.seal(Kind.RECEIPTS, body, action.lifetime_ns)
+        for slot, address in action.destinations:
+            sockets.send(self.sockets[slot, address.version], datagram, str(address))
+
+    def receive(self, sock: socket.socket) -> Iterator[Evidence]:
         """Takes no further message once the budget is spent, the caller's time included."""
         deadline_ns = time.monotonic_ns() + RECEIVE_BUDGET_NS
         for datagram, (source, *_) in sockets.receive(sock):
@@ -77,7 +88,7 @@ class Messenger:
             if time.monotonic_ns() >= deadline_ns:
                 return
 
-    def _decode(self, message: Message) -> AnnouncementArrived | ReportsArrived | None:
+    def _decode(self, message: Message) -> Evidence | None:
         try:
             if message.kind == Kind.ANNOUNCEMENT:
                 told = announcement.decode(message.body)
@@ -86,6 +97,8 @@ class Messenger:
                 )
             if message.kind == Kind.REPORTS:
                 return ReportsArrived(reports.decode(message.body))
+            if message.kind == Kind.RECEIPTS:
+                return ReceiptsArrived(message.sender, receipts.decode(message.body))
         except MalformedError:
             self.channel.refused[Refusal.MALFORMED] += 1
         return None

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from railguard.bpf.wire.announcement import Announcement
 from railguard.bpf.wire.link import Colours, Tally
+from railguard.bpf.wire.receipts import Receipt
 from railguard.common.verdict import Verdict
 
 Address = IPv4Address | IPv6Address
@@ -108,6 +109,14 @@ class Announce(NamedTuple):
     destinations: tuple[tuple[int, Address], ...]  # a local rail, and where to send from it
 
 
+class SendReceipts(NamedTuple):
+    """To one peer."""
+
+    receipts: tuple[Receipt, ...]
+    lifetime_ns: int
+    destinations: tuple[tuple[int, Address], ...]
+
+
 class VerdictChanged(NamedTuple):
     rail: str  # "rail0" for our own, "h1/rail0" for a peer's
     verdict: Verdict
@@ -158,6 +167,7 @@ Action = (
     | SetPeerRow
     | SetPeerAddresses
     | Announce
+    | SendReceipts
     | VerdictChanged
     | UseChanged
     | DetourChanged

@@ -5,6 +5,7 @@ from typing import NamedTuple
 from railguard.agent.core.settings import Source
 from railguard.bpf.wire.announcement import Announcement
 from railguard.bpf.wire.link import Counts, Echo, Watch
+from railguard.bpf.wire.receipts import Receipt
 from railguard.bpf.wire.reports import Report
 from railguard.common.netlink import QueueStats
 from railguard.common.verdict import Verdict
@@ -90,6 +91,11 @@ class AnnouncementArrived(NamedTuple):
     key_id: int = 0  # of the key that signed it
 
 
+class ReceiptsArrived(NamedTuple):
+    peer: str
+    receipts: tuple[Receipt, ...]
+
+
 class Tick(NamedTuple):
     """The core's own deadline has come."""
 
@@ -112,6 +118,7 @@ Evidence = (
     | PortAssigned
     | ReportsArrived
     | AnnouncementArrived
+    | ReceiptsArrived
     | Tick
     | Reset
 )

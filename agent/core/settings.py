@@ -13,16 +13,19 @@ class Source(StrEnum):
     CARRIER = "carrier"
     SPEED = "speed"
     NIC = "nic"
+    MTU = "mtu"
 
 
 @dataclass(frozen=True)
 class Settings:
     protect: bool = False
     marking: bool = True
+    cross_rails: bool = True
     evidence: frozenset[Source] = frozenset(Source)
     heartbeat_ns: int = 2 * MILLISECOND
     busy_probe_ns: int = MILLISECOND
     idle_probe_ns: int = 10 * MILLISECOND
+    plain_probe_ns: int = 50 * MILLISECOND
     retry_ns: int = MILLISECOND
     missed_rounds: int = 6
     degraded_loss: float = 1e-3

@@ -33,6 +33,7 @@ class Kind(IntEnum):
     CHALLENGE = 1
     REPORTS = 2
     ANNOUNCEMENT = 3
+    RECEIPTS = 4
 
 
 class Refusal(StrEnum):
