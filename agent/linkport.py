@@ -11,6 +11,8 @@ from railguard.agent.canary import Canary
 from railguard.agent.core.actions import SendProbes, SendTests
 from railguard.agent.host.nics import Nic
 from railguard.agent.host.sampler import nic_folder, read_number
+from railguard.agent.loops import Loops
+from railguard.bpf import structs
 from railguard.bpf.wire import link
 from railguard.common import sockets
 
@@ -20,7 +22,7 @@ _ETHERNET_HEADER = 14
 
 
 class LinkPort:
-    def __init__(self, nic: Nic) -> None:
+    def __init__(self, nic: Nic, loops: Loops | None = None) -> None:
         self.rejected = 0  # frames that were no echo of a probe of ours
         self.sent_ns = 0
         self.canary = Canary()
@@ -33,16 +35,19 @@ class LinkPort:
         self._tests = _packet_socket(nic, 0)  # these go as data does, and are marked like it
         self._open: dict[bytes, tuple[int, int]] = {}
         self._sent_packets: int | None = None
+        self._loops = loops
+        self._test_loops = [0] * structs.COLOURS
+        self.open_loops: dict[int, tuple[int, int, tuple[int, ...]]] = {}  # as in LoopReturned
 
     def send_probes(self, probes: SendProbes) -> bool:
         """False if the NIC is too busy to take them, which says nothing against the link."""
-        nonce = os.urandom(link.NONCE_BYTES)
-        frame = link.probe(self._nic.mac, nonce, probes.colour, probes.heartbeats, probes.tally)
-        self._open[nonce] = probes.sequence, time.monotonic_ns()
-        if len(self._open) > OPEN_PROBES:
-            del self._open[next(iter(self._open))]
+        frames = [self._link_probe(probes)] if probes.link else []
+        if probes.loop and self._loops and (frame := self._loops.probe(probes.sequence)):
+            sent = probes.sequence, time.monotonic_ns(), tuple(self._test_loops)
+            self.open_loops[probes.sequence % structs.OPEN_PROBES] = sent
+            frames.append(frame)
         try:
-            for _ in range(probes.copies):
+            for frame in frames * probes.copies:
                 self.socket.send(frame)
         except OSError:
             return not self._data_still_leaves()
@@ -55,6 +60,13 @@ class LinkPort:
             self.canary.stand_down()
         return True
 
+    def _link_probe(self, probes: SendProbes) -> bytes:
+        nonce = os.urandom(link.NONCE_BYTES)
+        self._open[nonce] = probes.sequence, time.monotonic_ns()
+        if len(self._open) > OPEN_PROBES:
+            del self._open[next(iter(self._open))]
+        return link.probe(self._nic.mac, nonce, probes.colour, probes.heartbeats, probes.tally)
+
     def _data_still_leaves(self) -> bool:
         """Since the probe before, if that was refused too."""
         before = self._sent_packets
@@ -63,13 +75,23 @@ class LinkPort:
 
     def send_tests(self, tests: SendTests) -> None:
         size = min(tests.size, self._mtu + _ETHERNET_HEADER)
-        frame = link.frame(self._nic.mac, link.FrameType.TEST, size)
         try:
-            for _ in range(tests.frames):
-                self._tests.send(frame)
+            if tests.loop_colour is None:
+                frame = link.frame(self._nic.mac, link.FrameType.TEST, size)
+                for _ in range(tests.frames):
+                    self._tests.send(frame)
+            else:
+                self._send_test_loops(tests.frames, tests.loop_colour, size - _ETHERNET_HEADER)
         except OSError as error:  # probation then takes longer, as it should
             if error.errno == errno.EMSGSIZE:
                 self._mtu = read_number(nic_folder(self._nic) / "mtu") or self._mtu
+
+    def _send_test_loops(self, count: int, colour: int, size: int) -> None:
+        """As probes go, so that only the link can lose them."""
+        if self._loops and (frame := self._loops.test(colour, size)):
+            for _ in range(count):
+                self.socket.send(frame)
+                self._test_loops[colour] += 1
 
     def say_goodbye(self) -> None:
         """Tells the switch to stop marking toward us, and to expect no more answers."""

@@ -15,9 +15,10 @@ from railguard.agent.flares import Flares
 from railguard.agent.host.nics import Nic
 from railguard.agent.host.sampler import Sampler
 from railguard.agent.linkport import LinkPort
+from railguard.agent.loops import Loops
 from railguard.agent.scribe import Scribe
 from railguard.bpf.datapath import Datapath
-from railguard.bpf.structs import OWN_RAIL
+from railguard.bpf.structs import LOOPED, OWN_RAIL, STRAYED
 from railguard.common.netlink import LinkMonitor
 from railguard.common.units import SECOND
 
@@ -34,7 +35,7 @@ class Loop:
         scribe: Scribe,
     ) -> None:
         self.sampler = Sampler(nics, self.post)
-        self.ports = [LinkPort(nic) for nic in nics]
+        self.ports = [LinkPort(nic, Loops(nic, slot, datapath)) for slot, nic in enumerate(nics)]
         self._core = core
         self._datapath = datapath
         self._sentries = datapath.sentries
@@ -93,7 +94,8 @@ class Loop:
                 self._handle(seen.Tick())
 
     def _probe(self, slot: int) -> None:
-        resting = self._core.rails[slot].prober.resting
+        prober = self._core.rails[slot].prober
+        resting = prober.resting or (prober.plain and not (prober.waiting or prober.testing))
         watch = self._sentries.watch(slot)
         self._handle(seen.ProbeDue(slot, self._datapath.counts(slot), watch))
         if resting and len(watch.talkers) > CROWD and self._sentries.is_hearing(slot):
@@ -104,13 +106,22 @@ class Loop:
             if call.peer == OWN_RAIL:
                 counts, watch = self._datapath.counts(call.rail), self._sentries.watch(call.rail)
                 self._handle(seen.SentryCalled(call.rail, counts, watch))
+            elif call.peer == LOOPED:
+                self._on_loop(call.rail, call.place)
+            elif call.peer == STRAYED:
+                self._handle(seen.ProbeHeldBack(call.rail))
             else:
                 self._handle(seen.FlareArrived(call.peer))
+
+    def _on_loop(self, slot: int, place: int) -> None:
+        sent = self.ports[slot].open_loops[place]
+        self._handle(seen.LoopReturned(slot, *sent, self._datapath.counts(slot)))
 
     def _last_call(self, slot: int) -> None:
         """Before a round counts as missed. Its echo may have come while we were not running."""
         kernel_is_behind = self.ports[slot].canary.is_late()
         self._read_echoes(slot)
+        self._read_calls()
         if kernel_is_behind:
             self._handle(seen.ProbeHeldBack(slot))
 
@@ -158,6 +169,15 @@ class Loop:
                     self.sampler.request(slot)
                 case do.SetPeerAddresses():
                     self._datapath.paths.set_addresses(*action)
+                case do.SetPlain():
+                    self._datapath.set_plain(*action)
+                case do.SetPartner():
+                    self._datapath.set_partner(*action)
+                case do.CountPartners(places):
+                    counts = (self._datapath.partner_counts(*place) for place in places)
+                    self._handle(seen.PartnersCounted(tuple(zip(places, counts, strict=True))))
+                case do.SendReceipts():
+                    self._messenger.send_receipts(action)
                 case _:
                     self._scribe.note(action)
 

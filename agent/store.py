@@ -6,6 +6,7 @@ from typing import Any
 
 from railguard.agent.core.engine import Memory
 from railguard.agent.core.health import History
+from railguard.agent.core.settings import SwitchKind
 from railguard.bpf.wire import announcement
 from railguard.common.files import damaged, read_versioned, write_versioned
 from railguard.common.verdict import Cause, Direction, State, Verdict
@@ -27,6 +28,7 @@ def save(path: Path, epoch: int, memory: Memory) -> None:
             "changed_unix_ns": history.changed_ns + _wall_offset_ns(),
             "confirmed": history.confirmed,
             "port": memory.ports.get(name),
+            "switch": memory.switches.get(name),
         }
         for name, history in memory.histories.items()
     }
@@ -52,9 +54,16 @@ def load(path: Path) -> tuple[int, Memory]:
                 for name, text in data["peers"].items()
             },
             serial=epoch,  # it rises by far less than one a microsecond
+            switches={name: kind for name, rail in rails if (kind := _switch(rail))},
         )
     except (LookupError, TypeError, ValueError, AttributeError) as error:
         raise damaged(path, error) from error
+
+
+def _switch(rail: dict[str, Any]) -> SwitchKind | None:
+    """In a file without the field, only a smart switch can have named a port."""
+    kind = rail.get("switch", rail["port"] and SwitchKind.SMART)
+    return SwitchKind(kind) if kind else None
 
 
 def _history(rail: dict[str, Any]) -> History:

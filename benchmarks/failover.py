@@ -8,7 +8,7 @@ import sys
 
 import click
 import results
-from trials import ablation, alarms, failback, hard, idle, loss, scale
+from trials import ablation, alarms, failback, hard, idle, loss, plain, scale
 
 PARTS = {
     "hard": hard.measure,
@@ -16,6 +16,7 @@ PARTS = {
     "idle": idle.measure,
     "loss": loss.measure,
     "ablation": ablation.measure,
+    "plain": plain.measure,
     "scale": scale.measure,
     "failback": failback.measure,
 }

@@ -7,15 +7,15 @@ nothing is pinned, and an upgrade need not care how the last release laid out it
 import contextlib
 import ctypes
 from collections.abc import Iterable
-from ipaddress import IPv4Address, IPv6Address
 from itertools import product
 
 from railguard.bpf import hooks, libbpf, structs
 from railguard.bpf.hooks import TcSide
 from railguard.bpf.loader import BpfObject
-from railguard.bpf.pathmap import PathMap, packed
+from railguard.bpf.pathmap import Address, PathMap, packed
 from railguard.bpf.sentries import Sentries
 from railguard.bpf.structs import RX, TX, Reason, Signal
+from railguard.bpf.wire.flare import digest
 from railguard.bpf.wire.link import Counts, family_of
 from railguard.common.errors import UnsupportedHostError
 
@@ -33,9 +33,13 @@ class Datapath:
         self.sentries = Sentries(self.object, self._host)
         self._words = memoryview(self.object.map("cpus").view(ctypes.c_uint64)).cast("B").cast("Q")
         self._columns = [
-            self._counters(slot * ctypes.sizeof(structs.Counts), 2 * structs.COLOURS + 1)
+            self._account(slot, 0) + self._counters(slot * ctypes.sizeof(structs.Counts), 1)
             for slot in range(structs.MAX_RAILS)
         ]
+
+    def _account(self, slot: int, account: int) -> list[memoryview]:
+        offset = slot * ctypes.sizeof(structs.Counts) + structs.Counts.packets.offset
+        return self._counters(offset + account * 2 * structs.COLOURS * 8, 2 * structs.COLOURS)
 
     def _counters(self, offset: int, count: int) -> list[memoryview]:
         """For each counter from this offset in a CPU's record, a view of it in every CPU's."""
@@ -46,9 +50,7 @@ class Datapath:
         self.sentries.ring.close()
         self.object.close()
 
-    def add_rail(
-        self, ifindex: int, mtu: int, mac: bytes, addresses: Iterable[IPv4Address | IPv6Address]
-    ) -> int:
+    def add_rail(self, ifindex: int, mtu: int, mac: bytes, addresses: Iterable[Address]) -> int:
         slot: int = self._host.rail_count
         rail = self._rails[slot]
         rail.ifindex, rail.mtu, rail.handback, rail.mac[:] = ifindex, mtu, slot, mac
@@ -61,6 +63,21 @@ class Datapath:
     def set_gateway(self, slot: int, family: int, mac: bytes) -> None:
         self._rails[slot].gateway_mac[family][:] = mac
 
+    def gateway(self, slot: int, family: int) -> bytes | None:
+        mac = bytes(self._rails[slot].gateway_mac[family])
+        return mac if any(mac) else None
+
+    def set_plain(self, slot: int, plain: bool) -> None:
+        self._rails[slot].plain = plain
+
+    def set_partner(
+        self, slot: int, account: int, addresses: tuple[Address, Address] | None, colour: int | None
+    ) -> None:
+        """`addresses` are ours and the peer's."""
+        partner = self._rails[slot].partners[account]
+        partner.mark = _mark(colour)
+        partner.own, partner.peer = map(digest, addresses) if addresses else (0, 0)
+
     def set_handback(self, slot: int, to_slot: int) -> None:
         self._rails[slot].handback = to_slot
 
@@ -68,7 +85,7 @@ class Datapath:
         self._rails[slot].mtu = mtu
 
     def set_colour(self, slot: int, colour: int | None) -> None:
-        self._rails[slot].mark = 0 if colour is None else structs.MARKED | colour
+        self._rails[slot].mark = _mark(colour)
 
     def receive_in_tc(self, slot: int) -> None:
         self._rails[slot].receive_in_tc = 1
@@ -94,6 +111,10 @@ class Datapath:
         sums = tuple(map(sum, self._columns[slot]))
         return Counts((sums[: structs.COLOURS], sums[structs.COLOURS : -1]), sums[-1])
 
+    def partner_counts(self, slot: int, account: int) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        sums = tuple(map(sum, self._account(slot, account)))
+        return sums[: structs.COLOURS], sums[structs.COLOURS :]
+
     def signals(self, slot: int) -> dict[tuple[int, Signal], int]:
         offset = slot * ctypes.sizeof(structs.Counts) + structs.Counts.signals.offset
         totals = map(sum, self._counters(offset, 2 * len(Signal)))
@@ -110,6 +131,10 @@ class Datapath:
     def _totals(self, offset: int, count: int) -> dict[int, int]:
         totals = map(sum, self._counters(offset, count))
         return {key: total for key, total in enumerate(totals) if total}
+
+
+def _mark(colour: int | None) -> int:
+    return 0 if colour is None else structs.MARKED | colour
 
 
 def _load(shortcut: bool, checksums: bool) -> tuple[BpfObject, structs.Features]:

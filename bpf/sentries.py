@@ -75,7 +75,8 @@ class Sentries:
         )
         talkers = tuple(filter(None, self._talkers[slot]))
         detoured = self._host.detour == 1 << slot
-        return Watch(sentry.echoed_ns, counting, colours, detoured, detours, talkers)
+        unanswered = ctypes.c_int32(sentry.probes - sentry.returned).value
+        return Watch(sentry.echoed_ns, counting, colours, detoured, detours, talkers, unanswered)
 
     def is_hearing(self, slot: int) -> bool:
         return bool(self.rails[slot].heard)
@@ -91,7 +92,7 @@ class Sentries:
 
     def calls(self) -> list[structs.Call]:
         calls = [structs.Call.from_buffer_copy(record) for record in self.ring.read()]
-        self._detoured_peers.update(call.peer for call in calls if call.peer != structs.OWN_RAIL)
+        self._detoured_peers.update(call.peer for call in calls if call.peer < structs.MAX_PEERS)
         if self._detoured_peers:  # we may have cleared this just as the kernel set it
             self._host.flared = 1
         return calls

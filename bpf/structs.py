@@ -11,7 +11,10 @@ BUCKETS = 64
 TALKERS = 128
 OPEN_PROBES = 8
 SLOT_HINTS = 256
-OWN_RAIL = 0xFFFF
+ACCOUNTS = 8
+PARTNER_ACCOUNTS = range(1, ACCOUNTS - 1)
+OWN_RAIL, LOOPED, STRAYED = 0xFFFF, 0xFFFE, 0xFFFD
+LOOP_TEST = 0x80
 MARKED = 0x4
 TX, RX = 0, 1
 IPV4, IPV6 = 0, 1
@@ -54,6 +57,14 @@ class Reason(IntEnum):
     ECHO_REFUSED = auto()
     FLARE = auto()
     FLARE_REFUSED = auto()
+    ECHO_STRAYED = auto()
+
+
+class Asker(IntEnum):
+    DATA = 0
+    HEARTBEAT = auto()
+    AGENT = auto()
+    SIZES = auto()
 
 
 class Kind(IntEnum):
@@ -84,6 +95,10 @@ class Features(ctypes.Structure):
     ]
 
 
+class Partner(ctypes.Structure):
+    _fields_ = [("own", c_uint32), ("peer", c_uint32), ("mark", c_uint32)]
+
+
 class Rail(ctypes.Structure):
     _fields_ = [
         ("ifindex", c_uint32),
@@ -91,10 +106,12 @@ class Rail(ctypes.Structure):
         ("mark", c_uint8),
         ("receive_in_tc", c_uint8),
         ("handback", c_uint8),
-        ("reserved", c_uint8 * 3),
+        ("plain", c_uint8),
+        ("reserved", c_uint8 * 2),
         ("mac", c_uint8 * 6),
         ("gateway_mac", c_uint8 * 6 * 2),
         ("address", c_uint8 * 16 * 2),
+        ("partners", Partner * ACCOUNTS),
     ]
 
 
@@ -147,7 +164,11 @@ class Sentry(ctypes.Structure):
         ("missing", c_uint32 * 2),
         ("origin", c_uint32 * 3),
         ("answered", c_uint32),
-        ("nonces", c_uint32 * OPEN_PROBES * 2),
+        ("returned", c_uint32),
+        ("strays", c_uint32),
+        ("test_nonce", c_uint32),
+        ("reserved", c_uint32),
+        ("nonces", c_uint32 * OPEN_PROBES * len(Asker)),
         ("sent", c_uint32 * COLOURS * 2),
         ("deficit", c_uint32 * COLOURS * 2),
         ("talkers", c_uint32 * TALKERS),
@@ -155,7 +176,7 @@ class Sentry(ctypes.Structure):
 
 
 class Call(ctypes.Structure):
-    _fields_ = [("peer", c_uint16), ("rail", c_uint16)]
+    _fields_ = [("peer", c_uint16), ("rail", c_uint8), ("place", c_uint8)]
 
 
 class PeerRows(ctypes.Structure):
@@ -164,9 +185,9 @@ class PeerRows(ctypes.Structure):
 
 class Counts(ctypes.Structure):
     _fields_ = [
-        ("packets", c_uint64 * COLOURS * 2),
         ("heartbeats", c_uint64),
         ("reserved", c_uint64 * 7),
+        ("packets", c_uint64 * COLOURS * 2 * ACCOUNTS),
         ("signals", c_uint64 * len(Signal) * 2),
     ]
 
@@ -177,7 +198,7 @@ class Cpu(ctypes.Structure):
         ("opcodes", c_uint64 * 256 * 2),
         ("reasons", c_uint64 * len(Reason)),
         ("cloning", c_uint64),
-        ("reserved", c_uint64 * 2),
+        ("reserved", c_uint64),
     ]
 
 

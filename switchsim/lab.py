@@ -97,9 +97,10 @@ class Lab:
             status = self.agent(host).status()
         except AgentUnreachableError:
             return "its agent does not answer"
-        smart = self.topology.smart
-        for rail in status["rails"]:
-            if smart and not (rail["state"] == "healthy" and rail["counting"]):
+        topology, probes = self.topology, {"probes", "counts"} & set(status["evidence"])
+        for rail, link in zip(status["rails"], topology.links_above(host), strict=True):
+            smart = topology.is_smart(link.upper.node)
+            if (smart or probes) and not (rail["state"] == "healthy" and rail["counting"]):
                 return f"{rail['name']} is {rail['state']}"
             if smart and "bitmaps" in status["evidence"] and rail["bitmap"] != "healthy":
                 return f"the switch has not reported on {rail['name']}"
@@ -107,7 +108,8 @@ class Lab:
                 return f"the gateway of {rail['name']} has not answered"
         peers = [peer for peer in status["peers"] if peer["heard"]]
         settled = all(rail["state"] == "healthy" for peer in peers for rail in peer["rails"])
-        if len(peers) < self.topology.hosts - 1 or (smart and not settled):
+        vouched = probes or all(map(topology.is_smart, topology.tor_names))
+        if len(peers) < self.topology.hosts - 1 or (vouched and not settled):
             return "it has not heard that every peer is ready"
         return None
 

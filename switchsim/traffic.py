@@ -3,6 +3,7 @@
 import contextlib
 import json
 import subprocess
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, Self
@@ -133,10 +134,15 @@ class Stream:
 
     def flood(self) -> None:
         """In place of entering the context: sends it all with no sink, and then returns."""
-        with contextlib.ExitStack() as self._cleanup:
-            source = self._start("source", self._ends[0].node)
+        with self.flooding() as source:
             if source.wait():
                 raise _failure("source", source.communicate()[1])
+
+    @contextlib.contextmanager
+    def flooding(self) -> Iterator[subprocess.Popen[str]]:
+        """Sends with no sink, until the block ends."""
+        with contextlib.ExitStack() as self._cleanup:
+            yield self._start("source", self._ends[0].node)
 
     @property
     def source_pid(self) -> int:

@@ -21,10 +21,12 @@ class SendProbes(NamedTuple):
     rail: int
     copies: int
     sequence: int
-    colour: int | None  # None: the sentry has the colours
+    colour: int | None  # None: the sentry has the colours, or nothing is marked
     marking: bool  # use the colour from now on; until a switch answers, nothing would clear it
     heartbeats: int
     tally: Tally
+    link: bool = True  # as link frames, which a smart switch echoes
+    loop: bool = False  # as loops, which any gateway routes back
 
 
 class SendTests(NamedTuple):
@@ -33,6 +35,23 @@ class SendTests(NamedTuple):
     rail: int
     frames: int
     size: int
+    loop_colour: int | None = None  # not None: as loops, of this colour
+
+
+class SetPlain(NamedTuple):
+    rail: int
+    plain: bool
+
+
+class SetPartner(NamedTuple):
+    rail: int
+    account: int
+    addresses: tuple[Address, Address] | None  # ours and the peer's
+    colour: int | None  # None: count what arrives, and mark nothing
+
+
+class CountPartners(NamedTuple):
+    places: tuple[tuple[int, int], ...]  # a rail and an account
 
 
 class PostSentry(NamedTuple):
@@ -155,6 +174,9 @@ class Remember(NamedTuple):
 Action = (
     SendProbes
     | SendTests
+    | SetPlain
+    | SetPartner
+    | CountPartners
     | PostSentry
     | HandOver
     | Recall

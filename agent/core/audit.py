@@ -64,7 +64,7 @@ class _Period:
     drained_ns: int | None = None
 
 
-def _signed(difference: int) -> int:
+def signed(difference: int) -> int:
     """The switch counts modulo 2^32."""
     return (difference + (1 << 31)) % (1 << 32) - (1 << 31)
 
@@ -204,7 +204,7 @@ class Audit:
         self, now_ns: int, period: _Period, deficit: tuple[int, int], arrival: EchoArrived
     ) -> bool:
         _, before = self._settled.get(period.colour, (None, (0, 0)))
-        missing = _signed(deficit[TX] - before[TX]), _signed(deficit[RX] - before[RX])
+        missing = signed(deficit[TX] - before[TX]), signed(deficit[RX] - before[RX])
         if max(missing) <= 0:
             return True
         if missing != period.missing:
@@ -239,7 +239,7 @@ class Audit:
         """Since the colour was last settled."""
         sent, deficit = self._settled[colour]
         far_end = arrival.echo.packets[TX] if way == TX else arrival.counts.packets[RX]
-        return _signed(far_end[colour] - sent[way] + deficit[way])
+        return signed(far_end[colour] - sent[way] + deficit[way])
 
     def _settle(
         self, period: _Period, deficit: tuple[int, int], arrival: EchoArrived
@@ -252,7 +252,7 @@ class Audit:
         intervals, weighed = [], [0, 0]
         for direction, totals in enumerate(self.totals):
             packets = (sent[direction] - sent_before[direction]) % (1 << 32)
-            lost = _signed(deficit[direction] - deficit_before[direction])
+            lost = signed(deficit[direction] - deficit_before[direction])
             totals.packets += packets
             if lost > 0 and self._local_drop_ns[direction] >= period.opened_ns:
                 totals.dropped_locally += lost

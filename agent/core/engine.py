@@ -8,20 +8,23 @@ from railguard.agent.core.actions import (
     Action,
     Address,
     Announce,
+    CountPartners,
     Remember,
     SendFlares,
+    SetPlain,
     UseChanged,
     VerdictChanged,
 )
 from railguard.agent.core.announcer import Announcer, Destination
 from railguard.agent.core.detours import Detours
 from railguard.agent.core.health import History
+from railguard.agent.core.partners import Partners
 from railguard.agent.core.paths import PathTable, RailSet
-from railguard.agent.core.peers import Peers
+from railguard.agent.core.peers import Peer, Peers
 from railguard.agent.core.prober import CHECK_IN_NS, next_multiple
 from railguard.agent.core.rail import Rail
 from railguard.agent.core.restraint import Restraint
-from railguard.agent.core.settings import RailSettings, Settings, Source
+from railguard.agent.core.settings import RailSettings, Settings, Source, SwitchKind
 from railguard.agent.core.switches import Port, SwitchView
 from railguard.bpf.wire.announcement import Announcement, RailNotice
 from railguard.bpf.wire.link import Watch
@@ -36,6 +39,7 @@ class Memory:
     ports: Mapping[str, Port] = field(default_factory=dict)
     peers: Mapping[str, Announcement] = field(default_factory=dict)
     serial: int = field(default=0, compare=False)  # higher than any that a flare has borne
+    switches: Mapping[str, SwitchKind] = field(default_factory=dict)  # of rails that have answered
 
 
 class Core:
@@ -54,17 +58,22 @@ class Core:
                 settings,
                 memory.histories.get(rail.name, History()),
                 memory.ports.get(rail.name),
+                memory.switches.get(rail.name),
             )
             for slot, (rail, _) in enumerate(rails)
         ]
         self.switches = SwitchView()
         self.restraint = Restraint(settings, self.rails)
-        self.own = RailSet(tuple(rail.name for rail in self.rails), self.restraint.in_use)
+        self._names = tuple(rail.name for rail in self.rails)
+        self.own = self._own_rails()
         self.detours = Detours(settings, self.rails, memory.serial)
         self._notices = [RailNotice(rail.name, addresses) for rail, addresses in rails]
         self._paths = PathTable(self.own)
         own_addresses = [address for _, addresses in rails for address in addresses]
         self.peers = Peers(self._paths, own_addresses, self.switches.finding, settings.protect)
+        self.partners = Partners(
+            self.rails, [addresses for _, addresses in rails], self.peers, settings.suspect_loss
+        )
         self._announcer = Announcer(self.peers, seeds, self._notices)
         self._remembered_peers = memory.peers
         self._expiry_check_ns = 0
@@ -73,7 +82,8 @@ class Core:
     def start(self, now_ns: int) -> list[Action]:
         """Restores the paths of the last run. Do these actions before traffic meets the maps."""
         self._announcer.on_news(now_ns)
-        return [
+        plain: list[Action] = [SetPlain(rail.slot, True) for rail in self.rails if rail.is_plain]
+        return plain + [
             action
             for name, announcement in self._remembered_peers.items()
             for action in self.peers.learn(name, announcement, None)
@@ -90,6 +100,7 @@ class Core:
             {rail.name: rail.port for rail in self.rails if rail.port},
             {peer.name: peer.announcement for peer in self.peers},
             self.detours.serial,
+            {rail.name: rail.switch for rail in self.rails if rail.switch},
         )
 
     @property
@@ -112,7 +123,11 @@ class Core:
             case seen.FlareArrived(peer):
                 self.peers.on_flare(now_ns, peer)
                 return []
-            case seen.EchoArrived():
+            case seen.ReceiptsArrived():
+                return self.partners.on_receipts(now_ns, evidence)
+            case seen.PartnersCounted():
+                return self.partners.on_counted(now_ns, evidence, self._way_to, self.lifetime_ns)
+            case seen.EchoArrived() | seen.LoopReturned():
                 return self._on_echo(now_ns, evidence)
             case seen.ReportsArrived():
                 return self._on_reports(now_ns, evidence)
@@ -137,7 +152,9 @@ class Core:
                     return self._judge(now_ns, rail) + self._tell(now_ns)
             case seen.FindingChanged():
                 rail.findings[evidence.source] = evidence.finding
-            case seen.PortAssigned(_, port) if rail.port != port and not rail.has_smart_switch:
+            case seen.PortAssigned(_, port) if (
+                rail.port != port and rail.switch != SwitchKind.SMART
+            ):
                 rail.port = port
                 return [*self._judge(now_ns, rail), *self._tell(now_ns), Remember()]
             case seen.Reset():
@@ -184,15 +201,18 @@ class Core:
             return []
         return [SendFlares(rail.slot, self.detours.spend_serial(), destinations)]
 
-    def _on_echo(self, now_ns: int, arrival: seen.EchoArrived) -> list[Action]:
+    def _on_echo(self, now_ns: int, arrival: seen.EchoArrived | seen.LoopReturned) -> list[Action]:
         rail = self.rails[arrival.rail]
-        port = rail.port
-        actions = rail.on_echo(now_ns, arrival)
+        before = rail.port, rail.switch
+        if isinstance(arrival, seen.LoopReturned):
+            actions = rail.on_loop(now_ns, arrival)
+        else:
+            actions = rail.on_echo(now_ns, arrival)
         if self.detours.rail is rail:
             actions += self.detours.on_echo(now_ns, arrival.sequence) + self._tell(now_ns)
-        if rail.port != port:
+        if (rail.port, rail.switch) != before:
             actions += [*self._tell(now_ns), Remember()]
-        return actions + self._judge(now_ns, rail) if rail.has_alarm else actions
+        return actions + self._judge(now_ns, rail) if rail.losses.has_alarm else actions
 
     def _on_reports(self, now_ns: int, arrival: seen.ReportsArrived) -> list[Action]:
         if Source.BITMAPS not in self.settings.evidence:
@@ -224,10 +244,20 @@ class Core:
         if now_ns >= self._expiry_check_ns:
             self._expiry_check_ns = next_multiple(now_ns, CHECK_IN_NS)  # one wake-up for both
             actions += self._on_ports(now_ns, self.switches.expire(now_ns))
-            actions += self.peers.expire(now_ns)
+            actions += self.peers.expire(now_ns) + self.partners.renew(now_ns)
+            if places := tuple(self.partners.by_place):
+                actions.append(CountPartners(places))
         if now_ns >= self._announcer.due_ns:
             actions += self._announce(self._announcer.on_due(now_ns, self.own))
         return actions
+
+    def _way_to(self, peer: Peer) -> list[Destination]:
+        return self._announcer.ways_to(peer, self.own, copies=1)
+
+    def _own_rails(self) -> RailSet:
+        alive = (rail.slot for rail in self.rails if rail.health.verdict.state != State.DOWN)
+        separate = not self.settings.cross_rails
+        return RailSet(self._names, self.restraint.in_use, tuple(alive) if separate else None)
 
     def _judge(self, now_ns: int, rail: Rail) -> list[Action]:
         """Paths change first, peers hear next, and the journal comes last."""
@@ -237,7 +267,7 @@ class Core:
         if after == before and rail.health.in_service and not self.restraint.hold.rails:
             return []
         holds = self.restraint.choose(now_ns)
-        was, self.own = self.own, self.own._replace(in_use=self.restraint.in_use)
+        was, self.own = self.own, self._own_rails()
         if after == before and self.own == was:
             return holds
         actions = self._paths.set_own(self.own) if self.own != was else []
@@ -249,7 +279,7 @@ class Core:
             if not (rail.is_new and after.verdict.state == State.HEALTHY):
                 actions.append(VerdictChanged(rail.name, after.verdict))
             rail.is_new = False
-        if self.own != was:
+        if self.own.in_use != was.in_use:
             actions.append(_use_changed(was, self.own))
         return [*actions, *holds, Remember()]
 
@@ -262,6 +292,7 @@ class Core:
                 rail.slot in self.own.in_use,
                 *rail.health.verdict.gist,
                 rail.speed_mbit,
+                rail.counts_with_peers,
             )
             for rail, notice in zip(self.rails, self._notices, strict=True)
         )

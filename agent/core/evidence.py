@@ -41,8 +41,25 @@ class EchoArrived(NamedTuple):
     counts: Counts  # read after the echo arrived
 
 
+class LoopReturned(NamedTuple):
+    rail: int
+    sequence: int
+    sent_ns: int
+    tests: tuple[int, ...]  # the test loops that had left before it, by colour
+    counts: Counts  # read after it returned
+
+
+class PartnersCounted(NamedTuple):
+    """For each rail and account that was asked for, its packets by direction and colour."""
+
+    accounts: tuple[tuple[tuple[int, int], tuple[tuple[int, ...], tuple[int, ...]]], ...]
+
+
 class ProbeHeldBack(NamedTuple):
-    """This host held the probe up: its NIC is full while data leaves, or its kernel is behind."""
+    """The probe's silence is not the link's doing.
+
+    The NIC is full while data leaves, the kernel is behind, or it returned on another rail.
+    """
 
     rail: int
 
@@ -111,6 +128,8 @@ Evidence = (
     | SentryCalled
     | FlareArrived
     | EchoArrived
+    | LoopReturned
+    | PartnersCounted
     | ProbeHeldBack
     | CarrierChanged
     | NicSample

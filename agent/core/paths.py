@@ -16,6 +16,7 @@ class RailSet(NamedTuple):
 
     names: tuple[str, ...]
     in_use: tuple[int, ...]
+    alive: tuple[int, ...] | None = None  # those not down, where no rail reaches another
 
     @property
     def avoided(self) -> int:
@@ -30,17 +31,25 @@ def best(ranks: Sequence[Rank]) -> tuple[int, ...]:
 
 def pairs(own: RailSet, peer: RailSet) -> tuple[tuple[int, int], ...]:
     """Rails of one name share a plane of the fabric. Cross planes only if there is no other way."""
-    theirs = {peer.names[rail]: rail for rail in peer.in_use}
-    common = tuple(
-        (rail, theirs[own.names[rail]]) for rail in own.in_use if own.names[rail] in theirs
-    )
-    if common:
+    if common := _shared(own, own.in_use, peer, peer.in_use):
         return common
+    if own.alive is not None:  # a lossy rail that both have is better than no way at all
+        every = range(len(own.names)), range(len(peer.names))
+        for ours, theirs in ((own.alive, peer.alive or ()), every):
+            if common := _shared(own, ours, peer, theirs):
+                return common
     count = max(len(own.in_use), len(peer.in_use))
     return tuple(
         (own.in_use[turn % len(own.in_use)], peer.in_use[turn % len(peer.in_use)])
         for turn in range(count)
     )
+
+
+def _shared(
+    own: RailSet, ours: Sequence[int], peer: RailSet, theirs: Sequence[int]
+) -> tuple[tuple[int, int], ...]:
+    by_name = {peer.names[rail]: rail for rail in theirs}
+    return tuple((rail, by_name[own.names[rail]]) for rail in ours if own.names[rail] in by_name)
 
 
 @dataclass
@@ -57,6 +66,10 @@ class PathTable:
         self._rows: dict[RailSet, _Row] = {}
         self._of_peer: dict[int, RailSet] = {}
         self._free_rows: list[int] = []
+
+    @property
+    def crosses_rails(self) -> bool:
+        return self._own.alive is None
 
     def set_own(self, own: RailSet) -> list[Action]:
         self._own = own

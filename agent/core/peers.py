@@ -29,6 +29,7 @@ from railguard.common.verdict import Cause, Direction, State, Verdict
 
 FLARE_LEASE_NS = SECOND
 EXPIRY_BATCH = 512
+_DEAD = 3  # a rank
 UNHEARD = Verdict(State.UNKNOWN, cause=Cause.NO_EVIDENCE, evidence=("its agent is not heard",))
 
 
@@ -167,7 +168,13 @@ class Peers:
         notices = peer.announcement.rails
         findings = [self._switch_finding(notice.port) for notice in notices]
         names = tuple(notice.name for notice in notices)
-        peer.rails = RailSet(names, best(list(map(_rank, notices, findings))))
+        ranks = list(map(_rank, notices, findings))
+        alive = tuple(
+            rail
+            for rail, notice in enumerate(notices)
+            if notice.state != State.DOWN and ranks[rail] < _DEAD
+        )
+        peer.rails = RailSet(names, best(ranks), None if self._paths.crosses_rails else alive)
         steers = self._protect and peer.announcement.protects
         actions = self._paths.set_peer(peer.number, peer.rails if steers else None)
 
@@ -183,7 +190,7 @@ class Peers:
 
 def _rank(notice: RailNotice, switch: Verdict | None) -> int:
     if switch and switch.state == State.DOWN:
-        return 3
+        return _DEAD
     if not notice.in_use:
         return 2
     return 1 if switch and switch.state.is_fault else 0

@@ -10,6 +10,7 @@ from railguard.common.units import MILLISECOND, SECOND
 
 RETRY_COPIES = 2
 REVIVING_ECHOES = 3
+EAGER_ROUNDS = 100  # at the start, while nothing has ever answered
 BUSY_FOR_NS = SECOND  # training traffic comes in bursts; stay alert between them
 DEAF_AFTER_HEARTBEATS = 5
 DOUBTFUL_ROUNDS = 2  # three probes, as many as a sentry sends before a detour
@@ -21,7 +22,8 @@ class Prober:
     def __init__(self, settings: Settings) -> None:
         self.due_ns = 0
         self.sequence = 0
-        self.expects_echo = False  # a plain switch never answers, and that is no fault
+        self.expects_echo = False  # some gateways never answer, and that is no fault
+        self.plain = False  # so no heartbeats come, and each probe costs the agent a wake-up
         self.dead = False
         self.answered = 0  # the newest round that was
         self.unanswered_probes = 0
@@ -83,7 +85,9 @@ class Prober:
         if self.expects_echo and not self.dead:
             self.due_ns = now_ns + self.retry_ns
         else:
-            self.due_ns = next_multiple(now_ns, self._settings.idle_probe_ns)
+            eager = self.expects_echo or self.sequence < EAGER_ROUNDS
+            interval_ns = self._settings.idle_probe_ns if eager else self._settings.plain_probe_ns
+            self.due_ns = next_multiple(now_ns, interval_ns)
         return copies
 
     def on_echo(self, sequence: int) -> bool:
@@ -106,6 +110,8 @@ class Prober:
         interval_ns = self._settings.busy_probe_ns if busy else self._settings.idle_probe_ns
         if self.resting and not self._missed_rounds:
             interval_ns = CHECK_IN_NS
+        if self.plain and not self.out_of_service:
+            interval_ns = self._settings.plain_probe_ns
         if self.testing:
             interval_ns = TESTING_PROBE_NS
         elif self.out_of_service:  # its test frames only make it look busy

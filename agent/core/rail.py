@@ -3,22 +3,20 @@
 import math
 from dataclasses import replace
 
-from railguard.agent.core.actions import Action, Recall, SampleNic, SendProbes, SendTests
-from railguard.agent.core.audit import Audit, Interval
-from railguard.agent.core.evidence import CarrierChanged, EchoArrived, NicSample
+from railguard.agent.core.actions import Action, Recall, SampleNic, SendProbes, SendTests, SetPlain
+from railguard.agent.core.audit import Audit
+from railguard.agent.core.evidence import CarrierChanged, EchoArrived, LoopReturned, NicSample
 from railguard.agent.core.health import UNTESTED, Health, History
-from railguard.agent.core.losstest import LossTest
+from railguard.agent.core.losses import Losses
 from railguard.agent.core.prober import Prober
-from railguard.agent.core.settings import RailSettings, Settings, Source
+from railguard.agent.core.selftest import SelfTest, Suspicion
+from railguard.agent.core.settings import RailSettings, Settings, Source, SwitchKind
 from railguard.agent.core.switches import HEALTHY, Port
 from railguard.bpf.structs import RX, TX
-from railguard.bpf.wire.link import SHORTEST_FRAME, Counts, Watch
-from railguard.common.units import MBIT, SECOND, format_share
+from railguard.bpf.wire.link import SHORTEST_FRAME, Counts, Echo, Watch
+from railguard.common.units import MBIT, SECOND
 from railguard.common.verdict import Cause, Direction, State, Verdict
 
-DEGRADED_EVENTS = 6
-SUSPECT_EVENTS = 12  # more, so that a plainly lossy link is not called suspect on the way
-SUSPECT_FOR_NS = 60 * SECOND  # after the last loss
 CRC_RECENT_NS = SECOND
 
 TEST_FRAMES_PER_SECOND = 4000
@@ -27,10 +25,19 @@ MAX_TEST_BURST = 16
 PROMISING_PACKETS = 500  # clean in a row, before a lossy rail is worth extra probes
 ASSUMED_SPEED_MBIT = 1000
 
+PLAIN_AFTER_LOOPS = 3  # rounds in a row in which a loop returned, and no link frame came
+LINK_PROBE_EVERY_NS = SECOND  # behind a plain switch, in case it has become a smart one
+
 
 class Rail:
     def __init__(
-        self, slot: int, rail: RailSettings, settings: Settings, history: History, port: Port | None
+        self,
+        slot: int,
+        rail: RailSettings,
+        settings: Settings,
+        history: History,
+        port: Port | None,
+        switch: SwitchKind | None,
     ) -> None:
         self.slot = slot
         self.name = rail.name
@@ -38,10 +45,12 @@ class Rail:
         # A first verdict of `healthy` is no news.
         self.is_new = not history.verdict.state.is_fault
         self.prober = Prober(settings)
-        self.prober.expects_echo = port is not None
-        self.has_smart_switch = False  # it has answered in this run
+        self.switch = switch  # None: it has never answered
+        self.prober.expects_echo, self.prober.plain = switch is not None, self.is_plain
+        self.self_test = SelfTest()
         self.findings: dict[Source, Verdict | None] = {}
         self.audit = Audit()
+        self.losses = Losses(settings)
         self.health = Health(settings, history)
         self.talkers: tuple[int, ...] = ()
         self.speed_mbit: int | None = None
@@ -49,26 +58,25 @@ class Rail:
         self._learns_speed = rail.speed_mbit is None
         self._settings = settings
         self._link = CarrierChanged(slot, enabled=True, carrier=True)
-        suspect, degraded, budget = (
-            settings.suspect_loss,
-            settings.degraded_loss,
-            settings.false_alarm,
-        )
-        self._degraded = [LossTest(suspect, degraded, budget, DEGRADED_EVENTS) for _ in (TX, RX)]
-        self._suspect = [LossTest(suspect / 10, suspect, budget, SUSPECT_EVENTS) for _ in (TX, RX)]
-        self._loss_ns = [0, 0]
-        self.loss_share = settings.degraded_loss
         self._crc_errors: int | None = None
         self._crc_until_ns = 0
-        self._tests_sent_ns = 0
+        self._tests_sent_ns = self._link_probe_ns = self._loops = self._heartbeats = 0
+
+    @property
+    def is_plain(self) -> bool:
+        return self.switch == SwitchKind.PLAIN
+
+    @property
+    def counts_with_peers(self) -> bool:
+        settings = self._settings
+        counts = settings.marking and Source.COUNTS in settings.evidence
+        return counts and self.is_plain and self.health.in_service
 
     @property
     def clean_packets(self) -> int:
-        return min(test.clean_packets for test in self._degraded)
-
-    @property
-    def has_alarm(self) -> bool:
-        return any(test.alarm for test in self._degraded + self._suspect)
+        if self.is_plain:
+            return self.losses.degraded[RX].clean_packets
+        return min(test.clean_packets for test in self.losses.degraded)
 
     @property
     def rank(self) -> tuple[int, int]:
@@ -79,21 +87,30 @@ class Rail:
         if health.steady:
             return 1, 0
         if health.verdict.state == State.DEGRADED:
-            return 2, round(math.log10(self.loss_share))
+            return 2, round(math.log10(self.losses.share))
         return (3, 0) if health.probation_since_ns is not None else (4, 0)
 
     def on_watch(self, now_ns: int, watch: Watch) -> list[Action]:
         audit = self.audit
         self.talkers = watch.talkers
         if audit.delegated:
-            self._weigh(now_ns, audit.on_colours(now_ns, watch.colours, watch.counting))
+            self.losses.weigh(now_ns, audit.on_colours(now_ns, watch.colours, watch.counting))
         self.prober.resting = audit.delegated
         alert = now_ns - watch.echoed_ns < self._settings.quiet_ns
-        audit.may_delegate = alert and self.health.in_service
+        audit.may_delegate = alert and self.health.in_service and not self.is_plain
+        if self.self_test.has_lost_probes(watch.unanswered) and not self.prober.waiting:
+            self.suspect(now_ns, Suspicion())
         if audit.delegated and not self.health.in_service:
             self.prober.resting = False
             return [Recall(self.slot)]
         return []
+
+    def suspect(self, now_ns: int, suspicion: Suspicion) -> None:
+        """Something hints at loss on this link. A smart switch's counts need no hint."""
+        usable = self.is_plain and self.health.in_service and self.prober.answering
+        if usable and self.self_test.begin(now_ns, suspicion):
+            self.losses.degraded[RX].clean_packets = 0
+            self.prober.due_ns = min(self.prober.due_ns, now_ns + self._settings.retry_ns)
 
     def on_due(self, now_ns: int, counts: Counts, called: bool) -> list[Action]:
         prober = self.prober
@@ -101,64 +118,79 @@ class Rail:
         colour, tally = self.audit.for_probe(now_ns, prober.sequence)
         if prober.dead:
             self.audit.note_outage(now_ns)
-        marking = prober.answered > 0 and self._settings.marking
-        actions: list[Action] = [
-            SendProbes(
-                self.slot, copies, prober.sequence, colour, marking, counts.heartbeats, tally
-            )
+        marking = prober.answered > 0 and self._settings.marking and not self.is_plain
+        link = not self.is_plain or now_ns >= self._link_probe_ns
+        if link:
+            self._link_probe_ns = now_ns + LINK_PROBE_EVERY_NS
+        asked = colour if self._settings.marking else None
+        probes = SendProbes(
+            self.slot, copies, prober.sequence, asked, marking, counts.heartbeats, tally, link
+        )
+        return [
+            probes._replace(loop=self.is_plain or not prober.answering),
+            *self._tests(now_ns, colour),
         ]
-        testing = not self.health.in_service and prober.answering
+
+    def _tests(self, now_ns: int, colour: int | None) -> list[Action]:
+        """Frames as large as the link can spare, since bit errors favour large frames."""
+        prober = self.prober
+        if self.clean_packets >= self._settings.probation_packets or not self.health.in_service:
+            self.self_test.until_ns = 0
+        out_of_service = not self.health.in_service and prober.answering
+        testing = out_of_service or (prober.answering and now_ns < self.self_test.until_ns)
         lossy = (
             self.health.verdict.state == State.DEGRADED and self.clean_packets < PROMISING_PACKETS
         )
-        prober.testing, prober.out_of_service = testing and not lossy, testing
-        if testing:
-            actions.append(self._tests(now_ns))
-        return actions
-
-    def _tests(self, now_ns: int) -> SendTests:
-        """Frames as large as the link can spare, since bit errors favour large frames."""
+        prober.testing, prober.out_of_service = testing and not lossy, out_of_service
+        if not testing:
+            return []
         link_bytes = (self.speed_mbit or ASSUMED_SPEED_MBIT) * MBIT // 8
         rate = min(TEST_FRAMES_PER_SECOND, link_bytes // 2 // SHORTEST_FRAME)
         due = now_ns * rate // SECOND - self._tests_sent_ns * rate // SECOND
         self._tests_sent_ns = now_ns
         size = max(int(link_bytes * TEST_SHARE_OF_LINK / rate), SHORTEST_FRAME)
-        return SendTests(self.slot, min(due, MAX_TEST_BURST), size)
+        loop_colour = colour if self.is_plain else None
+        return [SendTests(self.slot, min(due, MAX_TEST_BURST), size, loop_colour)]
 
     def on_echo(self, now_ns: int, arrival: EchoArrived) -> list[Action]:
+        self._loops = 0
+        actions = self._set_switch(SwitchKind.SMART)
+        if arrival.sequence > self.prober.answered or actions:
+            self.port = arrival.echo.switch, arrival.echo.port
+        return actions + self._on_answer(now_ns, arrival)
+
+    def on_loop(self, now_ns: int, loop: LoopReturned) -> list[Action]:
+        """The audit takes the gateway for a switch that has sent us our own test frames."""
+        if loop.counts.heartbeats != self._heartbeats:
+            self._heartbeats, self._loops = loop.counts.heartbeats, 0
+        self._loops += 1
+        if not self.is_plain and self._loops < PLAIN_AFTER_LOOPS:
+            return []
+        if self.switch == SwitchKind.SMART:
+            self.port = None
+        if self.prober.answering and loop.sequence > self.prober.answered + 1:
+            self.suspect(now_ns, Suspicion())
+        echo = Echo(b"", -1, 0, 0, (loop.counts.packets[TX], loop.tests))
+        arrival = EchoArrived(self.slot, loop.sequence, loop.sent_ns, echo, loop.counts)
+        return self._set_switch(SwitchKind.PLAIN) + self._on_answer(now_ns, arrival)
+
+    def _set_switch(self, kind: SwitchKind) -> list[Action]:
+        was_plain, self.switch = self.is_plain, kind
+        self.prober.plain = self.is_plain
+        return [] if was_plain == self.is_plain else [SetPlain(self.slot, self.is_plain)]
+
+    def _on_answer(self, now_ns: int, arrival: EchoArrived) -> list[Action]:
         prober, audit = self.prober, self.audit
         if arrival.sequence > prober.answered + 1:
             audit.note_lost_probe(now_ns)
         if not prober.on_echo(arrival.sequence):
             return []
-        self.port, self.has_smart_switch = (arrival.echo.switch, arrival.echo.port), True
-        self._weigh(now_ns, audit.on_echo(now_ns, arrival))
+        self.losses.weigh(now_ns, audit.on_echo(now_ns, arrival))
         if prober.answering and (handover := audit.delegate(now_ns, self.slot)):
             prober.resting = True
             prober.excuse_round()
             return [handover]
         return [SampleNic(self.slot)] if audit.wants_sample else []
-
-    def _weigh(self, now_ns: int, intervals: list[Interval]) -> None:
-        for direction, packets, lost in intervals:
-            degraded, suspect = self._degraded[direction], self._suspect[direction]
-            if suspect.packets and now_ns - self._loss_ns[direction] > SUSPECT_FOR_NS:
-                suspect.acquit()
-            degraded.observe(packets, lost)
-            suspect.observe(packets, lost)
-            if lost > 0:
-                self._loss_ns[direction] = now_ns
-            if degraded.alarm:
-                suspect.acquit()
-                self._estimate_loss()
-                if degraded.clean_packets >= self._settings.probation_packets:
-                    degraded.acquit()
-
-    def _estimate_loss(self) -> None:
-        """Only a large change counts, so that noise does not swing traffic between bad rails."""
-        share = max(test.share for test in self._degraded if test.alarm)
-        if share > 0 and not 1 / 3 < share / self.loss_share < 3:
-            self.loss_share = share
 
     def on_carrier(self, link: CarrierChanged) -> None:
         self._link = link
@@ -178,31 +210,33 @@ class Rail:
     def reset(self) -> None:
         """A repaired rail may run at another speed."""
         self.health.forget()
+        self.self_test.forgive()
         if self._learns_speed:
             self.full_speed_mbit = self.speed_mbit
-        for test in self._suspect:
-            test.acquit()
+        self.losses.forgive()
 
     def judge(self, now_ns: int, switch: Verdict | None) -> None:
         finding = self._fuse(now_ns, switch)
         if finding.state == State.DOWN:
             self.audit.note_outage(now_ns)
-            for test in self._degraded + self._suspect:
-                test.restart()
+            self.losses.restart()
+        # Without marks, a smart switch's test frames are not counted.
+        counted = self.prober.expects_echo and (self._settings.marking or self.is_plain)
         passed = self.clean_packets >= self._settings.probation_packets
-        self.health.update(now_ns, finding, passed or not self.prober.expects_echo)
+        self.health.update(now_ns, finding, passed or not counted)
         flagged = switch is not None and switch.state.is_fault
         self.health.confirmed = not self.health.in_service and (self.health.confirmed or flagged)
 
     def _fuse(self, now_ns: int, switch: Verdict | None) -> Verdict:
         """The worst finding wins, and among equals the most direct. All add their evidence."""
         uses = self._settings.evidence
+        round_trip = self.self_test.suspicion if self.is_plain else None
         others = [each for source, each in self.findings.items() if each and source in uses]
         candidates = (
             self._carrier() if Source.CARRIER in uses else None,
             switch if switch and switch.direction == Direction.BOTH else None,
             self._silence(switch) if Source.PROBES in uses else None,
-            self._loss(now_ns) if Source.COUNTS in uses else None,
+            self.losses.finding(now_ns, round_trip) if Source.COUNTS in uses else None,
             switch if switch and switch.cause and switch.direction != Direction.BOTH else None,
             *(each for each in others if each.state.is_trouble),
             self._speed() if Source.SPEED in uses else None,
@@ -220,7 +254,7 @@ class Rail:
         if (
             worst.cause == Cause.LOSS
             and worst.direction != Direction.TX
-            and (self._loss_ns[RX] or now_ns) < self._crc_until_ns
+            and (self.losses.last_ns[RX] or now_ns) < self._crc_until_ns
         ):
             return replace(
                 worst, cause=Cause.CRC, evidence=(*evidence, "the NIC counts CRC errors")
@@ -250,24 +284,6 @@ class Rail:
             direction = Direction.BOTH
             evidence.append("nothing arrives")
         return Verdict(State.DOWN, direction, Cause.SILENCE, tuple(evidence))
-
-    def _loss(self, now_ns: int) -> Verdict | None:
-        for state, tests in ((State.DEGRADED, self._degraded), (State.SUSPECT, self._suspect)):
-            if not (tests[TX].alarm or tests[RX].alarm):
-                continue
-            alarms = [
-                test.alarm and (state.is_fault or now_ns - loss_ns <= SUSPECT_FOR_NS)
-                for test, loss_ns in zip(tests, self._loss_ns, strict=True)
-            ]
-            evidence = tuple(
-                f"{name} lost {test.lost} of {test.packets} marked packets "
-                f"({format_share(test.share)})"
-                for name, test, alarm in zip(("tx", "rx"), tests, alarms, strict=True)
-                if alarm
-            )
-            if evidence:
-                return Verdict(state, Direction.of(*alarms), Cause.LOSS, evidence)
-        return None
 
     def _speed(self) -> Verdict | None:
         """A slow rail still carries more than none, so it stays in use."""

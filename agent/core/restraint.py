@@ -92,4 +92,4 @@ def _alike(one: Rail, other: Rail) -> bool:
     state = one.health.verdict.state
     if apart_ns > TOGETHER_NS or other.health.verdict.state != state:
         return False
-    return state == State.DOWN or 1 <= other.loss_share / one.loss_share <= ALIKE_LOSS
+    return state == State.DOWN or 1 <= other.losses.share / one.losses.share <= ALIKE_LOSS

@@ -16,6 +16,11 @@ class Source(StrEnum):
     MTU = "mtu"
 
 
+class SwitchKind(StrEnum):
+    SMART = "smart"
+    PLAIN = "plain"
+
+
 @dataclass(frozen=True)
 class Settings:
     protect: bool = False

@@ -23,7 +23,8 @@ __noinline __u32 rg_own_count(__u32 slot, __u32 direction, __u32 colour)
 		cpu = element(&cpus, number);
 		if (!cpu)
 			break;
-		total += cpu->rails[slot & (RG_MAX_RAILS - 1)].packets[direction & 1][colour_of(colour)];
+		total += cpu->rails[slot & (RG_MAX_RAILS - 1)]
+				 .packets[RG_LINK_ACCOUNT][direction & 1][colour_of(colour)];
 	}
 	return total;
 }

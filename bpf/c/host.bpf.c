@@ -3,7 +3,7 @@
  * The host's data path, attached to every rail.
  *
  *   rg_transmit  tc egress    steers, or marks and counts; makes probes from data
- *   rg_receive   XDP          counts and clears marks; takes heartbeats, echoes and flares
+ *   rg_receive   XDP          counts and clears marks; takes heartbeats, echoes, loops and flares
  *   rg_deliver   tc ingress   unwraps; does rg_receive's work where XDP was refused
  *   rg_start     run once     starts the sentries' timer
  *
@@ -18,7 +18,7 @@ __noinline int rg_transmit_any(struct __sk_buff *skb)
 {
 	int slot = rg_rail_of_interface(skb->ifindex);
 	struct packet p = {};
-	__u32 segments;
+	__u32 account, segments;
 	int verdict;
 	__u8 mark;
 
@@ -38,18 +38,19 @@ __noinline int rg_transmit_any(struct __sk_buff *skb)
 	rg_count_signals(slot, RG_TX, &p, skb->len, segments);
 	if (p.kind != RG_KIND_TEST) {
 		if (!(host.detour >> slot & 1))
-			probe_if_due(skb, slot);
+			probe_if_due(skb, &p, slot);
 		verdict = may_steer() ? steer(skb, &p) : DIRECT;
 		if (verdict != DIRECT)
 			return verdict;
 	}
 
-	mark = rail_at(slot)->mark;
+	account = account_of(slot, &p.source, &p.destination, p.family);
+	mark = mark_for(slot, account);
 	if (!mark)
 		return finish(TC_ACT_UNSPEC, RG_REASON_UNMARKED);
 	if (write_mark_skb(skb, &p, mark))
 		return finish(TC_ACT_UNSPEC, RG_REASON_REWRITE_FAILED);
-	count_colour(slot, RG_TX, mark, segments);
+	count_colour(slot, account, RG_TX, mark, segments);
 	return finish(TC_ACT_UNSPEC, RG_REASON_MARKED);
 }
 
@@ -57,6 +58,12 @@ SEC("tc")
 int rg_transmit(struct __sk_buff *skb)
 {
 	return shortcut_transmit(skb) ? TC_ACT_UNSPEC : rg_transmit_any(skb);
+}
+
+static __always_inline void count_received(__u32 slot, const struct packet *p, __u32 segments)
+{
+	count_colour(slot, account_of(slot, &p->destination, &p->source, p->family), RG_RX, mark_of(p),
+		     segments);
 }
 
 static __always_inline bool is_heartbeat(const struct packet *p)
@@ -105,7 +112,7 @@ __noinline int rg_receive_any(struct xdp_md *xdp)
 	note_packet(slot, &p);
 	if (!(mark_of(&p) & RG_MARKED))
 		return finish(p.kind == RG_KIND_TEST ? XDP_DROP : XDP_PASS, RG_REASON_UNMARKED);
-	count_colour(slot, RG_RX, mark_of(&p), 1);
+	count_received(slot, &p, 1);
 	if (p.kind == RG_KIND_TEST)
 		return finish(XDP_DROP, RG_REASON_TEST);
 	if (clear_mark_xdp(xdp, &p))
@@ -141,7 +148,7 @@ static __always_inline int receive_skb(struct __sk_buff *skb, const struct packe
 	if (!(mark_of(p) & RG_MARKED))
 		return finish(p->kind == RG_KIND_TEST ? TC_ACT_SHOT : TC_ACT_UNSPEC,
 			      RG_REASON_UNMARKED);
-	count_colour(slot, RG_RX, mark_of(p), segments);
+	count_received(slot, p, segments);
 	if (p->kind == RG_KIND_TEST)
 		return finish(TC_ACT_SHOT, RG_REASON_TEST);
 	if (write_mark_skb(skb, p, 0))

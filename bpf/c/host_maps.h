@@ -118,13 +118,52 @@ static __always_inline struct rg_counts *counts_of(__u32 slot)
 	return cpu ? &cpu->rails[slot & (RG_MAX_RAILS - 1)] : NULL;
 }
 
-static __always_inline void count_colour(__u32 slot, enum rg_direction direction, __u8 mark,
-					 __u32 segments)
+static __always_inline __u32 digest_of_ipv6(const __be32 *word)
+{
+	return ((word[0] * 0x9e3779b1 + word[1]) * 0x9e3779b1 + word[2]) * 0x9e3779b1 + word[3];
+}
+
+static __always_inline __u32 digest_of(const struct rg_address *address, __u32 family)
+{
+	return family == RG_IPV6 ? digest_of_ipv6(address->word) : address->word[3];
+}
+
+/* Global, to keep the programs small. */
+__noinline __u32 rg_partner_account(__u32 slot, __u32 own, __u32 peer)
+{
+	const struct rg_partner *partners = rail_at(slot)->partners;
+
+	for (__u32 account = RG_LINK_ACCOUNT + 1; account < RG_NO_ACCOUNT; account++)
+		if (partners[account].peer == peer && partners[account].own == own)
+			return account;
+	return RG_NO_ACCOUNT;
+}
+
+/* A macro, so that the digests are worked out only behind a plain switch. */
+#define ACCOUNT_OF(slot, own, peer) \
+	(rail_at(slot)->plain ? rg_partner_account(slot, own, peer) & (RG_ACCOUNTS - 1) : RG_LINK_ACCOUNT)
+
+static __always_inline __u32 account_of(__u32 slot, const struct rg_address *own,
+					const struct rg_address *peer, __u32 family)
+{
+	return ACCOUNT_OF(slot, digest_of(own, family), digest_of(peer, family));
+}
+
+/* 0: the packet leaves unmarked. */
+static __always_inline __u8 mark_for(__u32 slot, __u32 account)
+{
+	const struct rg_rail *rail = rail_at(slot);
+
+	return (account ? rail->partners[account & (RG_ACCOUNTS - 1)].mark : rail->mark) & RG_MARK_MASK;
+}
+
+static __always_inline void count_colour(__u32 slot, __u32 account, enum rg_direction direction,
+					 __u8 mark, __u32 segments)
 {
 	struct rg_counts *counts = counts_of(slot);
 
 	if (counts)
-		counts->packets[direction][colour_of(mark)] += segments;
+		counts->packets[account & (RG_ACCOUNTS - 1)][direction][colour_of(mark)] += segments;
 }
 
 __noinline int rg_count_signals(__u32 slot, __u32 direction, const struct packet *p,

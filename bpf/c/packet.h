@@ -31,6 +31,8 @@
 #define OPCODE_XRC_ACK	0xb1
 #define OPCODE_CNP	0x81
 
+_Static_assert(sizeof(struct rg_loop) == sizeof(struct rg_flare), "one length check serves both");
+
 struct vlan_tag {
 	__be16 tci;
 	__be16 protocol;
@@ -71,7 +73,7 @@ struct packet {
 	__u8 opcode;
 	__u8 syndrome;
 	__u8 link_type;
-	__u8 for_sentry;	/* a flare, or the echo of a sentry's probe */
+	__u8 for_sentry;	/* a flare, a loop, or the echo of a sentry's probe */
 };
 
 static __always_inline void *take(struct cursor *c, __u32 size)
@@ -148,7 +150,8 @@ static __always_inline enum rg_kind parse_udp(struct cursor *c, struct packet *p
 	}
 	if (udp->dest == bpf_htons(RG_MESSAGE_PORT)) {
 		flare = take(c, sizeof(*flare));
-		p->for_sentry = flare && flare->magic == bpf_htonl(RG_FLARE_MAGIC);
+		p->for_sentry = flare && (flare->magic == bpf_htonl(RG_FLARE_MAGIC) ||
+					  flare->magic == bpf_htonl(RG_LOOP_MAGIC));
 		return RG_KIND_OTHER;
 	}
 	if (udp->dest != bpf_htons(RG_STEER_PORT))

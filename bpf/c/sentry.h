@@ -2,7 +2,8 @@
 /*
  * Each rail's sentry, which watches it so that the agent can sleep.
  *
- * It makes probes out of the switch's heartbeats and out of departing data. A
+ * It makes probes out of the switch's heartbeats and out of departing data;
+ * behind a plain switch they are loops, and there are no heartbeats. A
  * timer, which cannot send, says when the next is due and notices when arriving
  * data stops. A sentry gives no verdict: it calls the agent, and if its probes
  * go unanswered it also starts a detour, which the next echo ends.
@@ -13,6 +14,7 @@
 
 #include "colours.h"
 #include "kernel.h"
+#include "loop.h"
 
 #define DETOUR_MISSES	3
 #define STREAM_DENSITY	4		/* below it, data is too sparse for a gap to mean anything */
@@ -25,8 +27,6 @@
 #define CALL_BURST	8
 #define CLOCK_MONOTONIC	1
 #define CONTROL_PRIORITY 7
-
-enum probe_source { FROM_DATA, FROM_HEARTBEAT };
 
 struct ticker {
 	struct bpf_timer timer;
@@ -59,17 +59,12 @@ struct {
 
 static __always_inline void call_agent(__u32 slot)
 {
-	struct rg_call call = { RG_OWN_RAIL, slot };
+	struct rg_call call = { RG_OWN_RAIL, slot, 0 };
 
 	bpf_ringbuf_output(&calls, &call, sizeof(call), 0);
 }
 
 /* ---- Arriving data ---- */
-
-static __always_inline __u32 digest_of_ipv6(const __be32 *word)
-{
-	return ((word[0] * 0x9e3779b1 + word[1]) * 0x9e3779b1 + word[2]) * 0x9e3779b1 + word[3];
-}
 
 /* It writes only what has changed, so that CPUs can share the cache lines. */
 static __always_inline void note_data(struct rg_sentry *sentry, __u32 source)
@@ -87,8 +82,7 @@ static __always_inline void note_packet(__u32 slot, const struct packet *p)
 	struct rg_sentry *sentry = sentry_at(slot);
 
 	if (p->kind != RG_KIND_TEST)
-		note_data(sentry, p->family == RG_IPV6 ? digest_of_ipv6(p->source.word) :
-							 p->source.word[3]);
+		note_data(sentry, digest_of(&p->source, p->family));
 }
 
 /* ---- The timer ---- */
@@ -144,7 +138,8 @@ __noinline int rg_watch_rail(__u32 slot, __u64 now, __u64 next_tick_in)
 	/* Either the senders have paused or rx is dead. Only a probe can tell, and we cannot send. */
 	stopped = sentry->was_heard && sentry->density >= STREAM_DENSITY;
 	late_at = sentry->echoed_ns + clock.late_ns;
-	late = clock.ticked_ns < late_at && late_at <= now && now < clock.busy_until_ns;
+	late = clock.ticked_ns < late_at && late_at <= now && now < clock.busy_until_ns &&
+	       !rail_at(slot)->plain;
 	if (sentry->may_detour && (late || stopped) && may_call(&sentry->calls_until_ns[late], now))
 		call_agent(slot);
 	sentry->was_heard = 0;
@@ -177,13 +172,18 @@ static __always_inline int start_timer(void)
 
 /* ---- Probes ---- */
 
+static __always_inline __u32 new_nonce(struct rg_sentry *sentry, enum rg_asker asker, __u32 place)
+{
+	return sentry->nonces[asker][place] = bpf_get_prandom_u32() ?: 1;
+}
+
 /* `sentry` in the frame says where its nonce is kept, from 1 up. */
 static __always_inline void ask(struct rg_link *link, struct rg_sentry *sentry,
-				const struct rg_rail *rail, enum probe_source source, __u32 number)
+				const struct rg_rail *rail, enum rg_asker source, __u32 number)
 {
 	__u32 place = number & (RG_OPEN_PROBES - 1);
 
-	link->nonce[1] = sentry->nonces[source][place] = bpf_get_prandom_u32() ?: 1;
+	link->nonce[1] = new_nonce(sentry, source, place);
 	link->sentry = 1 + source * RG_OPEN_PROBES + place;
 	link->mark = sentry->counting ? rail->mark : 0;
 }
@@ -194,7 +194,7 @@ static __always_inline void ask_with_heartbeat(struct rg_link *link, __u32 slot,
 	struct rg_sentry *sentry = sentry_at(slot);
 
 	if (sentry->posted)
-		ask(link, sentry, rail, FROM_HEARTBEAT, sentry->answered++);
+		ask(link, sentry, rail, RG_ASKER_HEARTBEAT, sentry->answered++);
 }
 
 /* True once for each. */
@@ -209,10 +209,10 @@ static __always_inline bool is_clone(void)
 }
 
 /*
- * Rewrites the clone. It may still have a checksum to be filled in, but that
- * lands past the link header, in bytes that the switch does not read.
+ * The clone may still have a checksum to be filled in, but that lands past the
+ * link header, in bytes that the switch does not read.
  */
-__noinline int rg_make_probe(struct __sk_buff *skb, __u32 slot)
+static __always_inline long write_probe(struct __sk_buff *skb, __u32 slot, __u32 number)
 {
 	struct rg_sentry *sentry = sentry_at(slot);
 	struct ethhdr eth = { .h_proto = bpf_htons(RG_ETH_P_LINK) };
@@ -222,10 +222,21 @@ __noinline int rg_make_probe(struct __sk_buff *skb, __u32 slot)
 
 	__builtin_memset(eth.h_dest, 0xff, ETH_ALEN);
 	__builtin_memcpy(eth.h_source, rail_at(slot)->mac, ETH_ALEN);
-	ask(&body.link, sentry, rail_at(slot), FROM_DATA, sentry->probes++);
-	if (bpf_skb_change_tail(skb, sizeof(eth) + sizeof(body), 0) ||
-	    bpf_skb_store_bytes(skb, 0, &eth, sizeof(eth), 0) ||
-	    bpf_skb_store_bytes(skb, sizeof(eth), &body, sizeof(body), 0))
+	ask(&body.link, sentry, rail_at(slot), RG_ASKER_DATA, number);
+	return bpf_skb_change_tail(skb, sizeof(eth) + sizeof(body), 0) ||
+	       bpf_skb_store_bytes(skb, 0, &eth, sizeof(eth), 0) ||
+	       bpf_skb_store_bytes(skb, sizeof(eth), &body, sizeof(body), 0);
+}
+
+/* Rewrites the clone. */
+__noinline int rg_make_probe(struct __sk_buff *skb, __u32 slot)
+{
+	struct rg_sentry *sentry = sentry_at(slot);
+	__u32 place = sentry->probes++ & (RG_OPEN_PROBES - 1);
+
+	if (rail_at(slot)->plain ?
+		    rg_write_loop(skb, slot, place, new_nonce(sentry, RG_ASKER_DATA, place)) :
+		    write_probe(skb, slot, place))
 		return finish(TC_ACT_SHOT, RG_REASON_REWRITE_FAILED);
 	skb->priority = CONTROL_PRIORITY;
 	return finish(TC_ACT_UNSPEC, RG_REASON_PROBE);
@@ -265,8 +276,10 @@ __noinline int rg_probe_rail(struct __sk_buff *skb, __u32 slot)
 	}
 	sentry->misses++;	/* until its echo comes */
 	cpu->cloning = 1;
-	if (bpf_clone_redirect(skb, ifindex, 0))	/* a full queue says nothing of the link */
+	if (bpf_clone_redirect(skb, ifindex, 0)) {	/* a full queue says nothing of the link */
 		sentry->misses = sentry->wants_probe = 0;
+		sentry->returned += !cpu->cloning;
+	}
 	sentry->due_ns = bpf_ktime_get_ns() + sentry->retry_ns;
 	if (cpu->cloning) {	/* a filter ahead of ours has taken it, as a duplicate of the data */
 		cpu->cloning = sentry->misses = sentry->wants_probe = 0;
@@ -275,39 +288,89 @@ __noinline int rg_probe_rail(struct __sk_buff *skb, __u32 slot)
 	return 0;
 }
 
-static __always_inline void probe_if_due(struct __sk_buff *skb, __u32 slot)
+static __always_inline void probe_if_due(struct __sk_buff *skb, const struct packet *p, __u32 slot)
 {
 	struct rg_sentry *sentry = sentry_at(slot);
+	const struct rg_rail *rail = rail_at(slot);
 
-	if (sentry->wants_probe && sentry->posted && !skb->vlan_present)
+	if (!sentry->wants_probe || !sentry->posted || skb->vlan_present)
+		return;
+	if (rail->plain && !(knows_gateway(rail, p->family) && can_become_loop(p)))
+		sentry->wants_probe = 0;	/* or no packet would take the shortcut */
+	else
 		rg_probe_rail(skb, slot);
 }
 
-/* ---- Echoes and flares ---- */
+/* ---- Echoes, loops and flares ---- */
 
-__noinline int rg_take_echo(__u32 slot, const struct echo *echo)
+/* True once for each nonce. */
+static __always_inline bool take_nonce(struct rg_sentry *sentry, __u32 place, __u32 nonce)
 {
-	struct rg_sentry *sentry = sentry_at(slot);
-	__u32 place, *nonce;
+	__u32 *kept = &sentry->nonces[place / RG_OPEN_PROBES & (RG_ASKERS - 1)]
+				     [place & (RG_OPEN_PROBES - 1)];
 
-	if (!echo)
-		return RG_REASON_ECHO_REFUSED;
-	place = echo->link.sentry - 1;
-	nonce = &sentry->nonces[place / RG_OPEN_PROBES & 1][place & (RG_OPEN_PROBES - 1)];
-	if (!*nonce || *nonce != echo->link.nonce[1])
-		return RG_REASON_ECHO_REFUSED;
-	*nonce = 0;
+	if (!nonce || *kept != nonce)
+		return false;
+	*kept = 0;
+	return true;
+}
+
+static __always_inline void note_echo(struct rg_sentry *sentry, __u32 slot)
+{
 	sentry->misses = sentry->wants_probe = 0;
 	sentry->due_ns = 0;
 	sentry->echoed_ns = bpf_ktime_get_ns();
 	if (host.detour == 1u << slot && __sync_val_compare_and_swap(&host.detour, 1 << slot, 0))
 		call_agent(slot);
+}
+
+__noinline int rg_take_echo(__u32 slot, const struct echo *echo)
+{
+	struct rg_sentry *sentry = sentry_at(slot);
+
+	if (!echo || !take_nonce(sentry, (echo->link.sentry - 1) & (2 * RG_OPEN_PROBES - 1),
+				 echo->link.nonce[1]))
+		return RG_REASON_ECHO_REFUSED;
+	note_echo(sentry, slot);
 	if (sentry->counting &&
 	    !turn_colours(sentry, rail_at(slot), slot, echo->link.mark, &echo->probe)) {
 		sentry->counting = 0;
 		call_agent(slot);
 	}
 	return RG_REASON_ECHO;
+}
+
+/*
+ * One that returns on another rail shows that the gateway has the wrong MAC
+ * address for us. It proves nothing of its own rail, and is no miss either.
+ */
+__noinline int rg_take_loop(__u32 slot, const struct packet *p, __u32 place, __u32 nonce)
+{
+	int sender = p ? rg_rail_of_address(&p->destination, p->family) : -1;
+	struct rg_sentry *sentry = sentry_at(sender);
+	bool strayed = (__u32)sender != slot;
+	struct rg_call call = { strayed ? RG_STRAYED : RG_LOOPED, sender, place & (RG_OPEN_PROBES - 1) };
+
+	if (sender < 0 || !nonce)
+		return RG_REASON_ECHO_REFUSED;
+	if (place & RG_LOOP_TEST) {
+		if (nonce != sentry->test_nonce)
+			return RG_REASON_ECHO_REFUSED;
+		count_colour(sender, RG_LINK_ACCOUNT, RG_RX, place, 1);
+		return RG_REASON_TEST;
+	}
+	if (!take_nonce(sentry, place, nonce))
+		return RG_REASON_ECHO_REFUSED;
+	if (place / RG_OPEN_PROBES == RG_ASKER_DATA) {
+		sentry->returned++;
+		note_echo(sentry, sender & (RG_MAX_RAILS - 1));
+	} else if (place / RG_OPEN_PROBES == RG_ASKER_AGENT) {
+		bpf_ringbuf_output(&calls, &call, sizeof(call), 0);
+	}
+	if (!strayed)
+		return RG_REASON_ECHO;
+	sentry->strays++;
+	return RG_REASON_ECHO_STRAYED;
 }
 
 /* A token works once. It counts only if the agent is told, since the agent ends the detour. */
@@ -340,6 +403,7 @@ static __always_inline enum rg_reason tell_sentry(void *data, void *end, const s
 						  __u32 slot)
 {
 	struct rg_flare *flare = data + (p->payload_offset & 0xff);
+	struct rg_loop *loop = (void *)flare;
 	struct echo *frame = data + (p->l3_offset & 0xff);
 	union {
 		struct token token;
@@ -354,6 +418,8 @@ static __always_inline enum rg_reason tell_sentry(void *data, void *end, const s
 	}
 	if ((void *)(flare + 1) > end)
 		return RG_REASON_FLARE_REFUSED;
+	if (loop->magic == bpf_htonl(RG_LOOP_MAGIC))
+		return rg_take_loop(slot, p, loop->place, loop->nonce);
 	__builtin_memcpy(&copy.token, flare->token, sizeof(copy.token));
 	return rg_take_flare(&copy.token);
 }

@@ -13,6 +13,9 @@
 #define RG_BUCKETS	64
 #define RG_TALKERS	128
 #define RG_OPEN_PROBES	8
+#define RG_ACCOUNTS	8	/* a rail counts marked packets for its link, */
+#define RG_LINK_ACCOUNT	0	/* or behind a plain switch for each of a few partners, */
+#define RG_NO_ACCOUNT	7	/* and for the rest */
 #define RG_SLOT_HINTS	256
 
 #define RG_ROCE_PORT	4791
@@ -91,6 +94,21 @@ struct rg_flare {
 
 #define RG_FLARE_MAGIC	0x52460100	/* "RF", and the version */
 
+/* A datagram from and to the host's own address and RG_MESSAGE_PORT. See loop.h. */
+struct rg_loop {
+	__be32 magic;
+	__u32 nonce;	/* opaque */
+	__u8 spoilt[2];	/* by a NIC that finishes the checksum of the TCP packet that this was */
+	__u8 place;	/* of its nonce; or RG_LOOP_TEST and a colour */
+	__u8 reserved[9];
+};
+
+#define RG_LOOP_MAGIC	0x524c0100	/* "RL", and the version */
+#define RG_LOOP_TEST	0x80
+
+/* Who keeps a probe's nonce. */
+enum rg_asker { RG_ASKER_DATA, RG_ASKER_HEARTBEAT, RG_ASKER_AGENT, RG_ASKER_SIZES, RG_ASKERS };
+
 /* ---- The host's maps ---- */
 
 /* Fixed when the programs are loaded. */
@@ -107,16 +125,25 @@ struct rg_address {
 	__be32 word[4];
 };
 
+/* A pair of addresses whose packets are counted end to end. Digests; zeros: none. */
+struct rg_partner {
+	__u32 own;
+	__u32 peer;
+	__u32 mark;		/* 0 until the peer is known to count */
+};
+
 struct rg_rail {
 	__u32 ifindex;
 	__u32 mtu;
 	__u8 mark;		/* 0 until a switch that clears marks has answered */
 	__u8 receive_in_tc;	/* the driver refused XDP */
 	__u8 handback;		/* the rail on which this one's unwrapped packets arrive */
-	__u8 reserved[3];
+	__u8 plain;		/* its switch only routes */
+	__u8 reserved[2];
 	__u8 mac[6];
 	__u8 gateway_mac[RG_FAMILIES][6];
 	struct rg_address address[RG_FAMILIES];
+	struct rg_partner partners[RG_ACCOUNTS];
 };
 
 struct rg_host {
@@ -166,7 +193,11 @@ struct rg_sentry {
 	__u32 missing[RG_DIRECTIONS];
 	__u32 origin[3];	/* the switch, its boot and the port that the counts belong to */
 	__u32 answered;		/* heartbeats turned into probes */
-	__u32 nonces[2][RG_OPEN_PROBES];	/* of probes from data, and from heartbeats */
+	__u32 returned;		/* loops made from data that came back, or never left */
+	__u32 strays;		/* loops that came back on another rail */
+	__u32 test_nonce;
+	__u32 reserved;
+	__u32 nonces[RG_ASKERS][RG_OPEN_PROBES];
 	/* When each colour was last seen whole: packets sent, and how many of them never arrived. */
 	__u32 sent[RG_DIRECTIONS][RG_COLOURS];
 	__u32 deficit[RG_DIRECTIONS][RG_COLOURS];
@@ -174,11 +205,14 @@ struct rg_sentry {
 };
 
 #define RG_OWN_RAIL	0xffff
+#define RG_LOOPED	0xfffe
+#define RG_STRAYED	0xfffd
 
-/* Wakes the agent: a sentry calls, or a peer's flare has come. */
+/* Wakes the agent: a sentry calls, the agent's loop is back, or a peer's flare has come. */
 struct rg_call {
-	__u16 peer;	/* or RG_OWN_RAIL */
-	__u16 rail;
+	__u16 peer;	/* or one of the three above */
+	__u8 rail;
+	__u8 place;	/* of the loop's nonce */
 };
 
 /* One address of one rail of one peer. */
@@ -241,14 +275,15 @@ enum rg_reason {
 	RG_REASON_ECHO_REFUSED,
 	RG_REASON_FLARE,
 	RG_REASON_FLARE_REFUSED,
+	RG_REASON_ECHO_STRAYED,
 	RG_REASONS,
 };
 
 /* Counts only ever rise. */
 struct rg_counts {
-	__u64 packets[RG_DIRECTIONS][RG_COLOURS];
 	__u64 heartbeats;
 	__u64 reserved[7];
+	__u64 packets[RG_ACCOUNTS][RG_DIRECTIONS][RG_COLOURS];
 	__u64 signals[RG_DIRECTIONS][RG_SIGNALS];
 };
 
@@ -258,7 +293,7 @@ struct rg_cpu {
 	__u64 opcodes[RG_DIRECTIONS][256];
 	__u64 reasons[RG_REASONS];
 	__u64 cloning;	/* the clone comes through rg_transmit before the call that makes it returns */
-	__u64 reserved[2];
+	__u64 reserved;
 };
 
 /* ---- The switch's map ---- */

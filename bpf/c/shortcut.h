@@ -108,16 +108,39 @@ static __always_inline __u32 hinted_slot(__u32 ifindex)
 	return host.slot_hint[ifindex & (RG_SLOT_HINTS - 1)] & (RG_MAX_RAILS - 1);
 }
 
-static __always_inline void count_usual(struct rg_cpu *cpu, __u32 slot, enum rg_direction direction,
-					struct usual u, __u8 mark, __u32 segments)
+static __always_inline __u32 source_digest(struct usual u)
+{
+	struct ipv6hdr *ipv6 = u.data + ETH_HLEN;
+	struct iphdr *ip = u.data + ETH_HLEN;
+
+	return u.ipv6 ? digest_of_ipv6(ipv6->saddr.in6_u.u6_addr32) : ip->saddr;
+}
+
+static __always_inline __u32 destination_digest(struct usual u)
+{
+	struct ipv6hdr *ipv6 = u.data + ETH_HLEN;
+	struct iphdr *ip = u.data + ETH_HLEN;
+
+	return u.ipv6 ? digest_of_ipv6(ipv6->daddr.in6_u.u6_addr32) : ip->daddr;
+}
+
+/* Returns whether the packet has a mark. */
+static __always_inline bool count_usual(struct rg_cpu *cpu, __u32 slot, __u32 account,
+					enum rg_direction direction, struct usual u, __u8 mark,
+					__u32 segments)
 {
 	struct rg_counts *counts = &cpu->rails[slot];
 
-	counts->packets[direction][colour_of(mark)] += segments;
 	counts->signals[direction][u.tcp ? RG_SIGNAL_TCP : RG_SIGNAL_ROCE_IPV4 + u.ipv6] += segments;
-	cpu->reasons[direction == RG_TX ? RG_REASON_MARKED : RG_REASON_COUNTED] += 1;
 	if (!u.tcp)
 		cpu->opcodes[direction][transport(u)[OPCODE_OFFSET]] += 1;
+	if (!(mark & RG_MARKED)) {
+		cpu->reasons[RG_REASON_UNMARKED] += 1;
+		return false;
+	}
+	counts->packets[account][direction][colour_of(mark)] += segments;
+	cpu->reasons[direction == RG_TX ? RG_REASON_MARKED : RG_REASON_COUNTED] += 1;
+	return true;
 }
 
 /* The mark is in the first byte of the word, and in TCP one bit up. */
@@ -148,15 +171,17 @@ static __always_inline bool mark_usual(struct __sk_buff *skb, __u32 slot, struct
 {
 	__be16 *word = (void *)transport(u) + TCP_MARK_OFFSET, before = *word, after;
 	__u32 size = u.tcp ? skb->gso_size : 0, segments = 1, payload;
-	__u8 mark = host.rails[slot].mark & RG_MARK_MASK;
+	__u32 account = ACCOUNT_OF(slot, source_digest(u), destination_digest(u));
+	__u8 mark = mark_for(slot, account);
 	struct rg_cpu *cpu = this_cpu();
 
-	if (!mark || !cpu || cpu->cloning || stated_length(u) > skb->len)
+	if (!cpu || cpu->cloning || stated_length(u) > skb->len)
 		return false;
 	payload = transport_offset(u) + (*(__u8 *)word >> 4) * 4;
 	if (size && skb->len > payload)
 		segments = (skb->len - payload + size - 1) / size;
-	count_usual(cpu, slot, RG_TX, u, mark, segments);
+	if (!count_usual(cpu, slot, account, RG_TX, u, mark, segments))
+		return true;
 	*word = after = (before & ~mark_bits(u, RG_MARK_MASK)) | mark_bits(u, mark);
 	if (!has_checksum(u))
 		return true;
@@ -179,16 +204,16 @@ static __always_inline bool shortcut_transmit(struct __sk_buff *skb)
 static __always_inline bool count_arrival(struct xdp_md *xdp, __u32 slot, struct usual u)
 {
 	__be16 *word = (void *)transport(u) + TCP_MARK_OFFSET, before = *word, after;
-	struct ipv6hdr *ipv6 = u.data + ETH_HLEN;
-	struct iphdr *ip = u.data + ETH_HLEN;
+	__u32 account, source = source_digest(u);
 	struct rg_cpu *cpu;
 
-	if (!(before & mark_bits(u, RG_MARKED)) ||
-	    (stated_length(u) > u.end - u.data && stated_length(u) > bpf_xdp_get_buff_len(xdp)) ||
+	if ((stated_length(u) > u.end - u.data && stated_length(u) > bpf_xdp_get_buff_len(xdp)) ||
 	    !(cpu = this_cpu()))
 		return false;
-	note_data(&sentries[slot], u.ipv6 ? digest_of_ipv6(ipv6->saddr.in6_u.u6_addr32) : ip->saddr);
-	count_usual(cpu, slot, RG_RX, u, *(__u8 *)word >> u.tcp, 1);
+	note_data(&sentries[slot], source);
+	account = ACCOUNT_OF(slot, destination_digest(u), source);
+	if (!count_usual(cpu, slot, account, RG_RX, u, *(__u8 *)word >> u.tcp, 1))
+		return true;
 	*word = after = before & ~mark_bits(u, RG_MARK_MASK);
 	if (has_checksum(u))
 		mend_checksum(u, before, after);

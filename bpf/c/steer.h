@@ -131,9 +131,10 @@ static __always_inline int wrap(struct __sk_buff *skb, const struct packet *p, _
 	bool ipv6 = p->family == RG_IPV6;
 	__u64 flags = BPF_F_ADJ_ROOM_FIXED_GSO | BPF_F_ADJ_ROOM_ENCAP_L4_UDP |
 		      (ipv6 ? BPF_F_ADJ_ROOM_ENCAP_L3_IPV6 : BPF_F_ADJ_ROOM_ENCAP_L3_IPV4);
-	__u8 mark = via->mark;
+	__u32 account = account_of(slot, &via->address[ipv6], to, p->family);
+	__u8 mark = mark_for(slot, account);
 
-	if (!(gateway[0] | gateway[1] | gateway[2] | gateway[3] | gateway[4] | gateway[5]))
+	if (!knows_gateway(via, p->family))
 		return finish(DIRECT, RG_REASON_STEER_NO_PATH);
 	if (wire_length(skb, p) + extra > via->mtu)
 		return finish(DIRECT, RG_REASON_STEER_TOO_BIG);
@@ -145,7 +146,7 @@ static __always_inline int wrap(struct __sk_buff *skb, const struct packet *p, _
 		return finish(TC_ACT_SHOT, RG_REASON_STEER_FAILED);
 	/* Counted here: once wrapped, a GSO packet no longer shows how many segments it has. */
 	if (mark)
-		count_colour(slot, RG_TX, mark, segments);
+		count_colour(slot, account, RG_TX, mark, segments);
 	if (via->ifindex == skb->ifindex)
 		return finish(TC_ACT_UNSPEC, RG_REASON_STEERED);
 	return finish(bpf_redirect(via->ifindex, 0), RG_REASON_STEERED);
@@ -203,7 +204,7 @@ static __always_inline int steer(struct __sk_buff *skb, const struct packet *p)
 	to = bpf_map_lookup_elem(&addresses, &target);
 	if (!to)
 		return finish(DIRECT, RG_REASON_STEER_NO_PATH);
-	probe_if_due(skb, path.local_rail);	/* a wrapped packet cannot be cut down to a probe */
+	probe_if_due(skb, p, path.local_rail);	/* a wrapped packet cannot be cut down to a probe */
 	return wrap(skb, p, path.local_rail, rail_at(path.local_rail), to);
 }
 

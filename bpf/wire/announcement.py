@@ -13,7 +13,7 @@ _RAIL = struct.Struct("!BBBBIH")
 _SPEED = struct.Struct("!I")
 _SERIAL = struct.Struct("!Q")
 _PROTECTS, _LEAVING = 1, 2
-_IN_USE, _HAS_PORT = 1, 2
+_IN_USE, _HAS_PORT, _COUNTS_WITH_PEERS = 1, 2, 4
 
 # A value's code on the wire is its place here, so these only ever grow at the end.
 _STATES = (State.UNKNOWN, State.HEALTHY, State.SUSPECT, State.DEGRADED, State.DOWN)
@@ -47,6 +47,7 @@ class RailNotice:
     direction: Direction | None = None
     cause: Cause | None = None
     speed_mbit: int | None = None
+    counts_with_peers: bool = False  # end to end, since its switch is plain
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,9 @@ class Announcement:
 
 def _encode_rail(rail: RailNotice) -> bytes:
     fixed = _RAIL.pack(
-        _IN_USE * rail.in_use | _HAS_PORT * (rail.port is not None),
+        _IN_USE * rail.in_use
+        | _HAS_PORT * (rail.port is not None)
+        | _COUNTS_WITH_PEERS * rail.counts_with_peers,
         _STATES.index(rail.state),
         _DIRECTIONS.index(rail.direction),
         _CAUSES.index(rail.cause),
@@ -105,6 +108,7 @@ def _decode_rail(record: Reader) -> RailNotice:
         direction=_by_code(_DIRECTIONS, direction),
         cause=_by_code(_CAUSES, cause),
         speed_mbit=record.unpack(_SPEED)[0] or None if record else None,
+        counts_with_peers=bool(flags & _COUNTS_WITH_PEERS),
     )
 
 

@@ -59,6 +59,7 @@ class Watch(NamedTuple):
     detoured: bool
     detours: int  # how many it has started
     talkers: tuple[int, ...]  # digests of the addresses that have sent to the rail of late
+    unanswered: int = 0  # of all the loops that it has made
 
 
 class Tally(NamedTuple):

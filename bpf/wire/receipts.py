@@ -10,7 +10,7 @@ from railguard.bpf.wire.codec import MalformedError, Reader, sized
 
 MOST = 16  # in a message
 
-_COUNTS = struct.Struct(f"!Q{COLOURS}III")
+_COUNTS = struct.Struct(f"!?Q{COLOURS}III")
 _MODULUS = 1 << 32
 
 
@@ -19,6 +19,7 @@ class Receipt(NamedTuple):
 
     own: IPv4Address | IPv6Address  # of the host that writes it
     peer: IPv4Address | IPv6Address
+    asks: bool  # the reader is to start counting, if it has room
     serial: int  # changes when the writer starts counting anew
     received: tuple[int, ...]  # by colour
     sent: int  # in settled colours
@@ -32,7 +33,7 @@ def encode(receipts: Iterable[Receipt]) -> bytes:
 def _encode(receipt: Receipt) -> bytes:
     counts = (count % _MODULUS for count in (*receipt.received, receipt.sent, receipt.lost))
     addresses = sized(receipt.own.packed) + sized(receipt.peer.packed)
-    return sized(addresses + _COUNTS.pack(receipt.serial, *counts))
+    return sized(addresses + _COUNTS.pack(receipt.asks, receipt.serial, *counts))
 
 
 def decode(body: bytes) -> tuple[Receipt, ...]:
@@ -42,8 +43,8 @@ def decode(body: bytes) -> tuple[Receipt, ...]:
         own, peer = record.sized(), record.sized()
         if len(own) != len(peer) or len(own) not in (4, 16) or len(receipts) == MOST:
             raise MalformedError(f"up to {MOST} receipts, each for two addresses of one family")
-        serial, *received, sent, lost = record.unpack(_COUNTS)
+        asks, serial, *received, sent, lost = record.unpack(_COUNTS)
         receipts.append(
-            Receipt(ip_address(own), ip_address(peer), serial, tuple(received), sent, lost)
+            Receipt(ip_address(own), ip_address(peer), asks, serial, tuple(received), sent, lost)
         )
     return tuple(receipts)

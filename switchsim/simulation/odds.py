@@ -11,9 +11,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from railguard.agent.core.audit import LINGER_NS, SHORT_COLOUR_NS
+from railguard.agent.core.losses import DEGRADED_EVENTS
 from railguard.agent.core.losstest import LossTest
 from railguard.agent.core.prober import RETRY_COPIES, Prober
-from railguard.agent.core.rail import DEGRADED_EVENTS
 from railguard.agent.core.settings import Settings
 from railguard.bpf.structs import COLOURS, TX
 from railguard.bpf.wire.link import Counts

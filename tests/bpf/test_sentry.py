@@ -1,23 +1,20 @@
 """The sentry, in a namespace whose loopback stands for rail 0."""
 
-import contextlib
 import socket
 import struct
 import time
 from ipaddress import ip_address
 
 import pytest
-from pyroute2 import netns
 from scapy.layers.inet import UDP
 
 from railguard.bpf import datapath
 from railguard.bpf.structs import COLOURS, OWN_RAIL, RX, TX, Reason
 from railguard.bpf.wire import flare, link
 from railguard.common.units import MILLISECOND, SECOND
-from railguard.switchsim import namespaces
-from support.labs import unique_name, wait_for
+from support.labs import wait_for
 from support.packets import ADDRESSES, headers, ip_of, roce, tcp
-from support.programs import LOOPBACK, OWN_MACS, TC_PASS, TC_REDIRECT, XDP_DROP, XDP_TX, Host
+from support.programs import LOOPBACK, OWN_MACS, TC_PASS, TC_REDIRECT, XDP_DROP, XDP_TX, on_loopback
 
 ZEROS = ((0,) * COLOURS,) * 2
 ORIGIN = 7, 8, 9
@@ -27,15 +24,7 @@ HEARTBEAT = link.frame(bytes(6), link.FrameType.HEARTBEAT, link.PROBE_BYTES)
 
 @pytest.fixture
 def host():
-    name = unique_name("sentry")
-    namespaces.create(name)
-    with contextlib.ExitStack() as cleanup:
-        cleanup.callback(netns.remove, name)
-        cleanup.enter_context(namespaces.netlink_in(name)).link("set", index=LOOPBACK, state="up")
-        host = cleanup.enter_context(Host())
-        host.attach(0, use_xdp=False)
-        cleanup.callback(datapath.detach, LOOPBACK)
-        host.wire = cleanup.enter_context(socket.socket(socket.AF_PACKET, socket.SOCK_RAW))
+    with on_loopback() as host, socket.socket(socket.AF_PACKET, socket.SOCK_RAW) as host.wire:
         host.wire.bind(("lo", link.ETHERTYPE))
         host.wire.settimeout(5)
         host.steer(avoid_local=0, paths=((0, 0), (1, 1)))

@@ -73,7 +73,7 @@ def test_probes_that_a_full_queue_holds_back_are_no_misses():
     assert world.verdicts() == []
 
 
-def test_a_plain_switch_leaves_a_rail_unknown_unmarked_and_in_use():
+def test_a_gateway_that_never_answers_leaves_a_rail_unknown_unmarked_and_in_use():
     world = World()
     world.links[0].smart = False
     world.run(1)

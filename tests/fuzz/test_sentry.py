@@ -1,14 +1,17 @@
-"""Only a whole flare with an unspent token, or the echo of an open probe, moves a sentry."""
+"""Only a whole flare with an unspent token, or an open probe's return, moves a sentry."""
 
+import sys
 from collections import Counter
+from ipaddress import ip_address
 
 import pytest
 
-from railguard.bpf.structs import Reason
-from railguard.bpf.wire import link
+from railguard.bpf.structs import LOOPED, OPEN_PROBES, Asker, Reason
+from railguard.bpf.wire import link, loop
 from support import frames
 from support.frames import layout_of
 from support.mutation import showing, sometimes_mutate
+from support.packets import ADDRESSES
 from support.programs import TC_DROP, XDP_DROP, Host
 
 PEER = 5  # as Host numbers it
@@ -69,3 +72,21 @@ def test_only_the_echo_of_an_open_probe_ends_a_detour(host, rng, rounds):
                 del open_nonces[body[5] % 16]
             taken[answers] += 1
     assert host.reasons()[Reason.ECHO] == taken[True] > taken.total() / 20
+
+
+def test_only_an_open_loop_to_our_own_address_wakes_the_agent(host, rng, rounds):
+    nonces, taken = host.sentries.rails[0].nonces[Asker.AGENT], Counter()
+    for _ in rounds(1000):
+        own, place = ip_address(ADDRESSES[rng.choice((4, 6))]["own0"]), rng.randrange(OPEN_PROBES)
+        nonces[:] = [0] * OPEN_PROBES
+        nonces[place] = nonce = rng.getrandbits(32) | 0x01010101
+        whole = loop.frame((bytes(6),) * 2, own, Asker.AGENT * OPEN_PROBES + place, nonce, 0)
+        with showing(frame := sometimes_mutate(rng, whole).ljust(54, b"\0")):
+            host.arrive(frame)
+            calls = [(call.peer, call.rail, call.place) for call in host.sentries.calls()]
+            proof = loop.MAGIC + nonce.to_bytes(4, sys.byteorder)
+            assert calls in ([], [(LOOPED, 0, place)])
+            assert not calls or (proof in frame and own.packed in frame)
+            assert calls or frame != whole
+            taken[bool(calls)] += 1
+    assert min(taken[True], taken[False]) > taken.total() / 20

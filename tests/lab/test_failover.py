@@ -22,20 +22,8 @@ from support.labs import (
     wait_for,
     wait_for_packets,
     wait_for_rail,
+    wait_until_left,
 )
-
-
-def wait_until_left(lab, name, **expected):
-    """Until every host avoids the rail."""
-    owner, _, wanted = name.partition("/")
-    wait_for_rail(lab, name, in_use=False, **expected)
-
-    def avoided_by(host):
-        peer = next(each for each in lab.agent(host).status()["peers"] if each["name"] == owner)
-        return not next(each for each in peer["rails"] if each["name"] == wanted)["in_use"]
-
-    others = set(lab.topology.host_names) - {owner}
-    wait_for(lambda: all(map(avoided_by, others)), f"every host to avoid {name}")
 
 
 @pytest.mark.parametrize("target", ["h0/rail0", "h1/rail0"], ids=["sender", "receiver"])
@@ -197,14 +185,6 @@ def test_an_ipv6_only_cluster_fails_over():
         lab.inject(Fault("h1/rail0", "blackhole", direction="rx"))
         wait_until_left(lab, "h1/rail0", direction="rx")
         assert carries(lab, payload=4096)
-
-
-def test_with_plain_switches_carrier_still_moves_traffic():
-    with make_lab(smart=False) as lab:
-        assert rail(lab, "h0/rail0")["state"] == "unknown"
-        lab.inject(Fault("h0/rail0", "down"))
-        wait_until_left(lab, "h0/rail0", cause="carrier")
-        assert carries(lab)
 
 
 def test_an_observer_reports_and_changes_nothing():

@@ -69,6 +69,19 @@ def wait_for_rail(lab, name, **expected):
     return wait_for(matches, f"{name} to be {expected}")
 
 
+def wait_until_left(lab, name, **expected):
+    """Until every host avoids the rail."""
+    owner, _, wanted = name.partition("/")
+    wait_for_rail(lab, name, in_use=False, **expected)
+
+    def avoided_by(host):
+        peer = next(each for each in lab.agent(host).status()["peers"] if each["name"] == owner)
+        return not next(each for each in peer["rails"] if each["name"] == wanted)["in_use"]
+
+    others = set(lab.topology.host_names) - {owner}
+    wait_for(lambda: all(map(avoided_by, others)), f"every host to avoid {name}")
+
+
 def verdicts(lab, since_ns=0):
     """Every host's, with each rail under its full name."""
     return [

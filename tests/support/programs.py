@@ -1,12 +1,17 @@
 """Running the shipped BPF objects on single frames, with BPF_PROG_TEST_RUN."""
 
+import contextlib
 import ctypes
 import struct
 from ipaddress import ip_address
 from typing import NamedTuple
 
+from pyroute2 import netns
+
 from railguard.bpf import libbpf
-from railguard.bpf.datapath import Datapath
+from railguard.bpf.datapath import Datapath, detach
+from railguard.switchsim import namespaces
+from support.labs import unique_name
 from support.packets import ADDRESSES
 
 TC_PASS, TC_DROP, TC_STOLEN, TC_REDIRECT = -1, 2, 4, 7
@@ -80,3 +85,17 @@ class Host(Datapath):
     def seen(self, direction, slot=0):
         signals = self.signals(slot).items()
         return {signal: count for (way, signal), count in signals if way == direction and count}
+
+
+@contextlib.contextmanager
+def on_loopback():
+    """A host in a namespace of its own, attached to the loopback that stands for its rail 0."""
+    name = unique_name("sentry")
+    namespaces.create(name)
+    with contextlib.ExitStack() as cleanup:
+        cleanup.callback(netns.remove, name)
+        cleanup.enter_context(namespaces.netlink_in(name)).link("set", index=LOOPBACK, state="up")
+        host = cleanup.enter_context(Host())
+        host.attach(0, use_xdp=False)
+        cleanup.callback(detach, LOOPBACK)
+        yield host

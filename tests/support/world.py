@@ -31,6 +31,8 @@ class Link:
         self.queue_loss = 0.0
         self.speed_mbit = 400_000
         self.smart = True
+        self.routes = False  # loops back
+        self.test_loops = [0] * 4
         self.boot = self.crc_errors = 0
         self.lost = [0, 0]
         self.host = [[0] * 4, [0] * 4]
@@ -66,6 +68,13 @@ class Link:
                 self.queue_drops += 1
             else:
                 self.queue.append((self._now_ns, self.colour, is_test))
+
+    def loops_back(self):
+        return self.routes and self.survives(TX) and self.survives(RX)
+
+    def send_test_loop(self, colour):
+        self.test_loops[colour] += 1
+        self.host[RX][colour] += self.loops_back()
 
     def to_host(self):
         if self.switch_colour is not None:
@@ -142,6 +151,9 @@ class World:
             match action:
                 case do.SendProbes():
                     self._probe(action)
+                case do.SendTests(slot, frames, _, int(colour)):
+                    for _ in range(frames):
+                        self.links[slot].send_test_loop(colour)
                 case do.SendTests(slot, frames, _):
                     for _ in range(frames):
                         self.links[slot].enqueue(is_test=True)
@@ -157,7 +169,10 @@ class World:
     def _probe(self, probes):
         link = self.links[probes.rail]
         link.colour = probes.colour if probes.marking else None
-        for _ in range(probes.copies):
+        if probes.loop and any(link.loops_back() for _ in range(probes.copies)):
+            sent = probes.sequence, self.now_ns, tuple(link.test_loops)
+            self.tell(seen.LoopReturned(probes.rail, *sent, link.counts()))
+        for _ in range(probes.copies * probes.link):
             if link.smart and link.survives(TX):
                 link.switch_colour = probes.colour
                 counts = tuple(tuple(count % 2**32 for count in way) for way in link.switch)
