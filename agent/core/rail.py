@@ -190,7 +190,9 @@ class Rail:
             for test in self._degraded + self._suspect:
                 test.restart()
         passed = self.clean_packets >= self._settings.probation_packets
-        self.health.update(now_ns, finding, passed or not self.prober.expects_echo)
+        self.health.update(
+            now_ns, finding, passed or not (self.prober.expects_echo and self._settings.marking)
+        )
         flagged = switch is not None and switch.state.is_fault
         self.health.confirmed = not self.health.in_service and (self.health.confirmed or flagged)
 
