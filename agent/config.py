@@ -18,7 +18,7 @@ from railguard.bpf.structs import MAX_PEERS, MAX_RAILS
 from railguard.bpf.wire.announcement import Announcement, RailNotice
 from railguard.bpf.wire.codec import parse_name
 from railguard.common.tomlfile import Table, one_of, read_table
-from railguard.common.units import MILLISECOND, parse_duration_ns, parse_share
+from railguard.common.units import MILLISECOND, SECOND, parse_duration_ns, parse_share
 
 VERSION = 1
 _LONGEST_SOCKET_PATH = 107
@@ -30,6 +30,14 @@ class RailConfig:
     interface: str
     addresses: tuple[Address, ...]  # empty: the interface's own
     xdp: bool
+
+
+@dataclass(frozen=True)
+class CountersConfig:
+    enabled: bool = True
+    interval_ns: int = SECOND
+    timeout_ns: int = 2 * SECOND
+    sysfs: Path = Path("/sys")
 
 
 @dataclass(frozen=True)
@@ -46,18 +54,30 @@ class Config:
     peers: dict[str, Announcement]
     discover: tuple[Address, ...]
     recording: RecordingConfig | None
+    counters: CountersConfig
 
 
 def read_config(path: Path) -> Config:
     """Raises ConfigError. Looks at nothing on the host but its name and its groups."""
     top = read_table(path).allow(
-        *("version", "name", "mode", "key_file", "state_dir", "discover", "recording", "cross_rails"),
+        *(
+            "version",
+            "name",
+            "mode",
+            "key_file",
+            "state_dir",
+            "discover",
+            "recording",
+            "cross_rails",
+        ),
         *("control", "metrics", "journal", "detection", "detour", "failback", "rails", "peers"),
+        "counters",
     )
     top.integer("version", VERSION, VERSION, VERSION)
     control = top.table("control").allow("socket", "group")
     metrics = top.table("metrics").allow("listen").parsed("listen", _listen, ("127.0.0.1", 14793))
     name = top.parsed("name", parse_name, socket.gethostname().partition(".")[0])
+    settings = _settings(top)
     return Config(
         name=name,
         key_file=top.parsed("key_file", _path, Path("/etc/railguard/keys.toml")),
@@ -66,11 +86,26 @@ def read_config(path: Path) -> Config:
         group_id=control.parsed("group", _group_id) if "group" in control else None,
         metrics=metrics if metrics[1] else None,
         journal_events=top.table("journal").allow("events").integer("events", 10, 10**6, 10_000),
-        settings=_settings(top),
+        settings=settings,
         rails=_rails(top),
         peers={peer: rails for peer, rails in _peers(top).items() if peer != name},
         discover=tuple(top.parsed_list("discover", _address)),
         recording=_recording(top.table("recording").allow("path", "max_mib")),
+        counters=_counters(top.table("counters"), settings),
+    )
+
+
+def _counters(table: Table, settings: Settings) -> CountersConfig:
+    table.allow("enabled", "interval", "timeout", "sysfs")
+    usual = CountersConfig()
+    enabled = table.get("enabled", bool, usual.enabled)
+    if not enabled and settings.evidence == {Source.NIC}:
+        raise table.error("enabled", "is false, and detection.evidence names no other source")
+    return CountersConfig(
+        enabled,
+        _duration(table, "interval", "100ms", "10s", usual.interval_ns),
+        _duration(table, "timeout", "100ms", "1m", usual.timeout_ns),
+        table.parsed("sysfs", _path, usual.sysfs),
     )
 
 

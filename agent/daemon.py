@@ -19,6 +19,7 @@ from railguard.agent.control import Control
 from railguard.agent.core.evidence import Reset
 from railguard.agent.flares import Flares
 from railguard.agent.host import qdiscs
+from railguard.agent.host.pollers import Pollers
 from railguard.agent.host.upkeep import Upkeep
 from railguard.agent.journal import Journal
 from railguard.agent.loop import Loop
@@ -26,7 +27,7 @@ from railguard.agent.metrics import RELEASE, AgentCollector
 from railguard.agent.recording.recorder import Recorder
 from railguard.agent.scribe import Scribe
 from railguard.agent.startup import Startup
-from railguard.agent.status import outline, peer_status, rail_status
+from railguard.agent.status import nic_status, outline, peer_status, rail_status
 from railguard.bpf import datapath
 from railguard.common import rpc
 from railguard.common.errors import RailguardError, UnsupportedHostError
@@ -59,6 +60,7 @@ class Daemon:
         self._scribe = Scribe(config.name, core, self._journal, parts.state_path, parts.epoch)
         flares = Flares(config.name, parts.messenger, self._datapath.sentries)
         self._loop = Loop(core, parts.nics, self._datapath, flares, self._scribe)
+        self._pollers = Pollers(config, parts.nics, self._loop.post)
         self._upkeep = Upkeep(
             parts.plumbing,
             self._datapath,
@@ -121,7 +123,7 @@ class Daemon:
     def _start_helpers(self) -> None:
         sampler = self._loop.sampler
         jobs = [sampler.read_speeds_forever, self._scribe.write_events, self._scribe.save_forever]
-        jobs.append(self._parts.messenger.watch_keys_forever)
+        jobs += [self._parts.messenger.watch_keys_forever, *self._pollers.jobs]
         if self._config.settings.protect:
             jobs.append(self._upkeep.run_forever)
         if self._recorder:
@@ -167,6 +169,7 @@ class Daemon:
                 self._loop.ports,
                 self._parts.messenger,
                 self._scribe,
+                self._pollers,
                 self._all_warnings,
             )
         )
@@ -186,10 +189,12 @@ class Daemon:
     def _all_warnings(self) -> list[str]:
         hold = self._core.restraint.hold
         holding = [describe_hold(hold._asdict())] if hold.rails else []
-        return self._warnings + self._upkeep.problems + holding + self._parts.messenger.warnings
+        helpers = self._parts.messenger.warnings + self._pollers.warnings
+        return self._warnings + self._upkeep.problems + holding + helpers
 
     def _reset(self, slot: int) -> None:
         self._scribe.note({"event": "reset", "name": self._core.rails[slot].name})
+        self._pollers.reset(slot)
         self._loop.post(Reset(slot))
 
     def _outline(self) -> rpc.Message:
@@ -199,6 +204,7 @@ class Daemon:
         core, now_ns = self._core, time.monotonic_ns()
         rails = [
             rail_status(core, rail, now_ns)
+            | nic_status(self._pollers.view(rail.slot))
             | {
                 "interface": nic.name,
                 "receive_hook": hook,

@@ -11,6 +11,7 @@ from prometheus_client.registry import Collector
 
 from railguard.agent.core.engine import Core
 from railguard.agent.core.rail import Rail
+from railguard.agent.host.pollers import Pollers
 from railguard.agent.linkport import LinkPort
 from railguard.agent.messenger import Messenger
 from railguard.agent.scribe import Scribe
@@ -43,12 +44,14 @@ class AgentCollector(Collector):
     ports: Sequence[LinkPort]
     messenger: Messenger
     scribe: Scribe
+    pollers: Pollers
     warnings: Callable[[], list[str]]
 
     def collect(self) -> Iterator[Metric]:
         yield from self._rails()
         yield from self._sentries()
         yield from self._counts()
+        yield from self._nics()
         yield from self._datapath()
         yield from self._agent()
 
@@ -149,6 +152,17 @@ class AgentCollector(Collector):
                 for direction, totals in zip(DIRECTIONS, rail.audit.totals, strict=True)
             )
             yield _family(name, text, ["rail", "direction"], samples)
+
+    def _nics(self) -> Iterator[Metric]:
+        views = [(poller.name, poller.view) for poller in self.pollers.rails.values()]
+        counts = (
+            ([name, meaning], count)
+            for name, view in views
+            for meaning, count in view.snapshot.reading.counts.items()
+        )
+        yield _family("nic_counts_total", "The NIC's own counters.", ["rail", "counter"], counts)
+        known = (([name], view.finding is not None) for name, view in views)
+        yield _family("nic_evidence", "1 while those counters give a finding.", ["rail"], known)
 
     def _datapath(self) -> Iterator[Metric]:
         signals = (

@@ -3,6 +3,8 @@
 from railguard.agent.core.engine import Core
 from railguard.agent.core.peers import UNHEARD, Peer
 from railguard.agent.core.rail import Rail
+from railguard.agent.host.infiniband import PortState, RdmaPort
+from railguard.agent.host.pollers import View
 from railguard.common.rpc import Message
 from railguard.common.units import SECOND
 
@@ -67,6 +69,24 @@ def rail_status(core: Core, rail: Rail, now_ns: int) -> Message:
         "probation": probation,
         **counts,
     }
+
+
+def nic_status(view: View | None) -> Message:
+    if view is None:
+        return {"nic": None, "rdma": None}
+    snapshot, finding = view
+    nic = {
+        "state": finding.state if finding else "unknown",
+        "table": snapshot.table,
+        "counters": dict(snapshot.reading.counts),
+    }
+    indexes = {str(address): index for address, index in snapshot.gid_indexes.items()}
+    rdma = rdma_status(*snapshot.rdma) | {"gid_indexes": indexes} if snapshot.rdma else None
+    return {"nic": nic, "rdma": rdma}
+
+
+def rdma_status(port: RdmaPort, state: PortState) -> Message:
+    return {"device": port.device, "port": port.number, **state._asdict()}
 
 
 def peer_status(peer: Peer) -> Message:
