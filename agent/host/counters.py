@@ -6,7 +6,6 @@ would differ from it by millions, and look like news.
 
 import contextlib
 import errno
-import functools
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -24,7 +23,7 @@ from railguard.agent.core.counters import Reading
 from railguard.agent.host import ethtool
 from railguard.agent.host.infiniband import GidWatch, PortState, RdmaPort, find_port, names_in
 from railguard.agent.host.nics import Nic
-from railguard.agent.host.sampler import read_number
+from railguard.agent.host.sampler import Gauge, read_number
 from railguard.common.units import SECOND
 
 SURVEY_NS = 30 * SECOND
@@ -56,6 +55,11 @@ class Survey:
         if not {Meaning.RX_PACKETS, Meaning.CRC_ERRORS} <= self._driver_plan.keys():
             driver, self._driver_plan = None, {}
             self._kernel_plan = plan_for(KERNEL, names_in(folder / "statistics"))
+        self._gauges = {
+            name: Gauge(folder / "statistics" / name)
+            for names in self._kernel_plan.values()
+            for name in names
+        }
         self.table = driver or "kernel"
         taken = self._driver_plan.keys() | self._kernel_plan.keys()
         self._fec = [
@@ -82,8 +86,7 @@ class Survey:
 
     def read(self, usable: bool) -> Reading:
         """Raises OSError if the driver's statistics fail, or are no longer those surveyed."""
-        statistics = self._folder / "statistics"
-        counts = translate(self._kernel_plan, lambda name: read_number(statistics / name))
+        counts = translate(self._kernel_plan, lambda name: self._gauges[name].read())
         if self._driver_plan:
             values = ethtool.statistic_values(self.nic.name, self._count)
             counts |= translate(self._driver_plan, lambda name: values[self._places[name]])
@@ -93,6 +96,10 @@ class Survey:
         if self.port:
             counts |= self.port.counts(self._rdma_plan)
         return Reading(counts, self._arrivals, self._origin, usable)
+
+    def close(self) -> None:
+        for gauge in self._gauges.values():
+            gauge.close()
 
 
 def _statistic_places(interface: str) -> dict[str, int]:
@@ -112,7 +119,7 @@ def _fec_counts(ifindex: int) -> dict[Meaning, int]:
 
 class NicReader:
     def __init__(self, sysfs: Path) -> None:
-        self._survey_of = functools.partial(Survey, sysfs)
+        self._sysfs = sysfs
         self._survey: Survey | None = None
         self._surveyed_ns = 0
         self._port_state: PortState | None = None
@@ -123,12 +130,17 @@ class NicReader:
         if survey and survey.nic == nic and now_ns - self._surveyed_ns < SURVEY_NS:
             with contextlib.suppress(OSError):  # as when the number of queues has changed
                 return self._read(survey, thorough=False)
+        self.close()
         try:
-            self._survey = None
-            self._survey, self._surveyed_ns = self._survey_of(nic), now_ns
+            self._survey, self._surveyed_ns = Survey(self._sysfs, nic), now_ns
             return self._read(self._survey, thorough=True)
         except OSError as error:
             return Snapshot(warnings=(f"cannot read the NIC's counters: {error.strerror}",))
+
+    def close(self) -> None:
+        if self._survey:
+            self._survey.close()
+        self._survey = None
 
     def _read(self, survey: Survey, thorough: bool) -> Snapshot:
         port, state = survey.port, self._port_state

@@ -68,7 +68,7 @@ class RdmaPort:
         )
 
     def counts(self, plan: Plan) -> dict[Meaning, int | None]:
-        return translate(plan, lambda name: read_number(self.folder / name))
+        return translate(plan, lambda name: read_number(f"{self.folder}/{name}"))
 
     def state(self) -> str | None:
         return self._named("state")

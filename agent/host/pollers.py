@@ -68,7 +68,9 @@ class Poller:
     def poll(self) -> None:
         """Blocks for as long as the driver does."""
         if self._forget:
-            self._forget, (self._reader, self._judge) = False, self._afresh()
+            self._forget = False
+            self._reader.close()
+            self._reader, self._judge = self._afresh()
         self._reading_since_ns = began_ns = time.monotonic_ns()
         snapshot = self._reader.read(began_ns, self._nics[self._slot])
         with self._lock:

@@ -26,7 +26,7 @@ _RX_DROPS = ("rx_dropped", "rx_missed_errors", "rx_fifo_errors", "rx_over_errors
 class Gauge:
     """A number that is read often. Its file stays open: opening costs far more than reading."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path | str) -> None:
         self._path = path
         self._descriptor: int | None = None
 
@@ -47,9 +47,11 @@ class Gauge:
         self._descriptor = None
 
 
-def read_number(path: Path) -> int | None:
-    with contextlib.closing(Gauge(path)) as gauge:
-        return gauge.read()
+def read_number(path: Path | str) -> int | None:
+    gauge = Gauge(path)
+    number = gauge.read()
+    gauge.close()
+    return number
 
 
 def nic_folder(nic: Nic) -> Path:

@@ -9,6 +9,7 @@ import threading
 import time
 from dataclasses import replace
 from ipaddress import ip_address
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -52,7 +53,8 @@ class Host:
         self.kernel += kernel
         self.rdma += rdma
         self.errors += errors
-        write(self.net / "statistics", {"rx_packets": self.kernel, "rx_crc_errors": self.errors})
+        for name, count in (("rx_packets", self.kernel), ("rx_crc_errors", self.errors)):
+            (self.net / "statistics" / name).write_text(f"{count}\n")  # these are kept open
         write(self.port, {"counters/port_rcv_packets": self.rdma})
         self.poller.poll()
         return self.status()
@@ -100,8 +102,8 @@ def test_a_counter_that_is_no_number_or_is_full_is_unknown_and_the_rest_are_read
 
 def test_a_counter_that_fails_with_einval_is_unknown_and_the_rest_are_read(host):
     speed = "/sys/class/net/lo/speed"  # the kernel refuses this read in the same way
-    with pytest.raises(OSError, match="Invalid argument"), open(speed) as file:  # noqa: PTH123
-        file.read()
+    with pytest.raises(OSError, match="Invalid argument"):
+        Path(speed).read_text()
     (host.port / "counters/symbol_error").unlink()
     (host.port / "counters/symbol_error").symlink_to(speed)
     host.poll()
@@ -214,6 +216,17 @@ def test_a_port_is_found_by_its_gid_its_bond_or_its_pci_function(tmp_path):
         "rxe0 port 1",
         "None",
     ]
+
+
+def test_surveys_and_resets_leave_no_file_open(host):
+    host.poll()
+    before = len(list(Path("/proc/self/fd").iterdir()))
+    for mtu in range(1500, 1510):
+        host.nics[0] = replace(NIC, mtu=mtu)
+        host.poll()
+        host.poller.reset()
+        host.poll()
+    assert len(list(Path("/proc/self/fd").iterdir())) <= before
 
 
 def test_with_no_sysfs_at_all_nothing_is_known(tmp_path):
