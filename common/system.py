@@ -4,6 +4,7 @@ import contextlib
 import os
 import signal
 import socket
+from collections.abc import Iterator
 from pathlib import Path
 
 from railguard.common.errors import UnsupportedHostError
@@ -25,6 +26,17 @@ def run_in_real_time(priority: int) -> bool:
     except PermissionError:
         return False
     return True
+
+
+@contextlib.contextmanager
+def real_time(priority: int) -> Iterator[None]:
+    """For a moment of an ordinary thread, where that is allowed."""
+    policy, before = os.sched_getscheduler(0), os.sched_getparam(0)
+    run_in_real_time(priority)
+    try:
+        yield
+    finally:
+        os.sched_setscheduler(0, policy, before)
 
 
 def stop_signal() -> socket.socket:

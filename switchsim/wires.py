@@ -3,17 +3,22 @@
 import ctypes
 import os
 from collections.abc import Mapping
+from itertools import product
 from pathlib import Path
 
 from railguard.bpf import hooks, structs
 from railguard.bpf.hooks import TcSide
 from railguard.bpf.loader import BpfObject
 from railguard.bpf.structs import RX, TX, Kind
+from railguard.common.system import real_time
 from railguard.switchsim import builder, namespaces
 from railguard.switchsim.faults import Drop, Effect
 from railguard.switchsim.layout import Layout
 from railguard.switchsim.sender import VETH_SPEED_MBIT, Sender
 from railguard.switchsim.topology import Link, Topology
+
+# An agent that ran between the two halves of a fault would rightly find it one-way.
+_ABOVE_DETECTORS = 30
 
 
 class _Constants(ctypes.Structure):
@@ -62,10 +67,12 @@ class Wires:
         ]
         self._effects.update(effects)
         # Loss first: it is instant, so a switch's links all fail together.
-        for link, old, new in changes:
-            for direction in (TX, RX):
+        with real_time(_ABOVE_DETECTORS):
+            for (link, old, new), direction in product(changes, (TX, RX)):
                 if new.drops[direction] != old.drops[direction]:
                     set_drop(self._records[2 * link.number + direction], new.drops[direction])
+        for link, _, new in changes:
+            for direction in (TX, RX):
                 self._senders[link][direction].set_paused(new.paused[direction])
         for link, old, new in changes:
             if new.carrier != old.carrier:
