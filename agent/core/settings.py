@@ -31,7 +31,7 @@ class Settings:
     forgive_ns: int = 600 * SECOND
     returns_per_minute: int = 12
     detours: bool = True
-    tick_ns: int = 400 * MICROSECOND
+    tick_ns: int = 500 * MICROSECOND
     detour_retry_ns: int = 100 * MICROSECOND
 
     @property
