@@ -18,6 +18,7 @@ from railguard.agent.config import Config
 from railguard.agent.control import Control
 from railguard.agent.core.evidence import Reset
 from railguard.agent.flares import Flares
+from railguard.agent.gateways import Gateways
 from railguard.agent.host import qdiscs
 from railguard.agent.host.pollers import Pollers
 from railguard.agent.host.upkeep import Upkeep
@@ -66,6 +67,7 @@ class Daemon:
             self._datapath,
             lambda: [rail.slot for rail in core.rails if not rail.health.in_service],
         )
+        self._gateways = Gateways(parts.nics, core.rails, self._datapath, self._loop.post)
         self._hooks: list[str] = []
         self._warnings: list[str] = []
 
@@ -119,6 +121,7 @@ class Daemon:
             self._upkeep.sync()
         else:
             self._parts.plumbing.revert()
+            self._gateways.learn(range(len(self._parts.nics)))
 
     def _start_helpers(self) -> None:
         sampler = self._loop.sampler
@@ -126,6 +129,9 @@ class Daemon:
         jobs += [self._parts.messenger.watch_keys_forever, *self._pollers.jobs]
         if self._config.settings.protect:
             jobs.append(self._upkeep.run_forever)
+        else:
+            jobs.append(self._gateways.learn_forever)
+        jobs.append(self._gateways.try_sizes_forever)
         if self._recorder:
             jobs.append(self._recorder.record_forever)
         for job in jobs:
@@ -190,7 +196,7 @@ class Daemon:
         hold = self._core.restraint.hold
         holding = [describe_hold(hold._asdict())] if hold.rails else []
         helpers = self._parts.messenger.warnings + self._pollers.warnings
-        return self._warnings + self._upkeep.problems + holding + helpers
+        return self._warnings + self._upkeep.problems + self._gateways.problems + holding + helpers
 
     def _reset(self, slot: int) -> None:
         self._scribe.note({"event": "reset", "name": self._core.rails[slot].name})

@@ -51,6 +51,7 @@ class AgentCollector(Collector):
         yield from self._rails()
         yield from self._sentries()
         yield from self._counts()
+        yield from self._plain()
         yield from self._nics()
         yield from self._datapath()
         yield from self._agent()
@@ -163,6 +164,22 @@ class AgentCollector(Collector):
         yield _family("nic_counts_total", "The NIC's own counters.", ["rail", "counter"], counts)
         known = (([name], view.finding is not None) for name, view in views)
         yield _family("nic_evidence", "1 while those counters give a finding.", ["rail"], known)
+
+    def _plain(self) -> Iterator[Metric]:
+        yield self._per_rail("rail_plain", "1 behind a plain switch.", lambda rail: rail.is_plain)
+        yield self._per_rail(
+            "self_tests_total",
+            "Tests of the link, begun on a suspicion of loss.",
+            lambda rail: rail.self_test.count,
+        )
+        worst = (
+            ([rail.name, direction], max((each.flows[way].share for each in partners), default=0))
+            for rail in self.core.rails
+            for partners in [self.core.partners.of(rail.slot)]
+            for way, direction in enumerate(DIRECTIONS)
+        )
+        text = "The highest recent loss between this rail and a partner, wherever it happened."
+        yield _family("partner_loss_ratio", text, ["rail", "direction"], worst)
 
     def _datapath(self) -> Iterator[Metric]:
         signals = (

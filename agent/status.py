@@ -1,6 +1,7 @@
 """The core's state as JSON. It runs beside the detection thread, and only reads."""
 
 from railguard.agent.core.engine import Core
+from railguard.agent.core.partner import Partner
 from railguard.agent.core.peers import UNHEARD, Peer
 from railguard.agent.core.rail import Rail
 from railguard.agent.host.infiniband import PortState, RdmaPort
@@ -62,6 +63,9 @@ def rail_status(core: Core, rail: Rail, now_ns: int) -> Message:
         **health.verdict.as_json(),
         "switch": switch,
         "port": port,
+        "switch_kind": rail.switch,
+        "self_tests": rail.self_test.count,
+        "partners": list(map(_partner_status, core.partners.of(rail.slot))),
         "bitmap": by_switch.state if by_switch else "unknown",
         "counting": rail.audit.calibrated and rail.prober.answering,
         "strikes": health.strikes(now_ns),
@@ -89,8 +93,16 @@ def rdma_status(port: RdmaPort, state: PortState) -> Message:
     return {"device": port.device, "port": port.number, **state._asdict()}
 
 
+def _partner_status(partner: Partner) -> Message:
+    flows = {
+        name: {"packets": flow.packets, "lost": max(flow.lost, 0)}
+        for name, flow in zip(("tx", "rx"), partner.flows, strict=True)
+    }
+    return {"peer": partner.name, "address": str(partner.peer), **flows}
+
+
 def peer_status(peer: Peer) -> Message:
-    names, in_use = peer.rails
+    names, in_use, _ = peer.rails
     speeds = {notice.name: notice.speed_mbit for notice in peer.announcement.rails}
     rails = [
         {

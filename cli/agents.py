@@ -6,6 +6,7 @@ import queue
 import threading
 from collections.abc import Callable, Iterator
 from datetime import datetime
+from itertools import product
 from pathlib import Path
 from typing import TypeVar
 
@@ -94,12 +95,13 @@ def status(host: str | None, socket: Path | None, as_json: bool) -> None:
 
 
 def _rail_row(rail: Message) -> list[str | int | Text | None]:
+    counted = rail["switch_kind"] != "plain"
     return [
         f"{rail['host']}/{rail['name']}",
         Text(rail["state"], STATE_STYLES[rail["state"]]),
         "in use" if rail["in_use"] else "moved",
         rail["speed_mbit"],
-        *(rail[way][count] for way in ("tx", "rx") for count in ("packets", "lost")),
+        *(rail[way][n] if counted else None for way in ("tx", "rx") for n in ("packets", "lost")),
     ]
 
 
@@ -114,6 +116,12 @@ def _remarks(agent: Message, with_peers: bool) -> Iterator[str]:
                 f", {probation['clean_packets']:,} clean packets"
                 f" ({probation['needed_packets']:,} needed)"
             )
+        for partner, way in product(rail["partners"], ("tx", "rx")):
+            if (flow := partner[way])["lost"]:
+                yield (
+                    f"{name}: {flow['lost']:,} of {flow['packets']:,} packets "
+                    f"{'to' if way == 'tx' else 'from'} {partner['peer']} were lost on the way"
+                )
     if with_peers:
         heard = sum(peer["heard"] for peer in agent["peers"])
         if keys := agent.get("keys"):

@@ -27,6 +27,11 @@ class Flow:
     periods: deque[tuple[int, int]] = field(default_factory=lambda: deque(maxlen=RECENT_PERIODS))
     recent: tuple[int, int] = (0, 0)  # packets and losses; whole, since other threads read it
 
+    @property
+    def share(self) -> float:
+        packets, lost = self.recent
+        return lost / max(packets, 1)
+
     def add(self, packets: int, lost: int) -> None:
         self.packets += packets
         self.lost += lost
