@@ -9,7 +9,7 @@ from ipaddress import ip_address
 from pyroute2 import IPRoute, NetlinkError
 
 from railguard.agent.core.evidence import FindingChanged
-from railguard.agent.core.mtu import MtuTest
+from railguard.agent.core.mtu import MtuTest, findings
 from railguard.agent.core.rail import Rail
 from railguard.agent.core.settings import Source
 from railguard.agent.host.nics import Nic
@@ -64,12 +64,13 @@ class Gateways:
         while True:
             sizes = [sender.send_pair() for sender in senders]
             time.sleep(min(test.period_ns for test in tests) / SECOND)
-            for slot, (sender, test, size) in enumerate(zip(senders, tests, sizes, strict=True)):
-                before = test.finding
+            before = findings(tests)
+            for sender, test, size in zip(senders, tests, sizes, strict=True):
                 if size:
-                    test.observe(size, *sender.pair_returned())
-                if test.finding != before:
-                    self._post(FindingChanged(slot, Source.MTU, test.finding))
+                    test.observe(size, *sender.pair_returned(size))
+            for slot, finding in enumerate(findings(tests)):
+                if finding != before[slot]:
+                    self._post(FindingChanged(slot, Source.MTU, finding))
             self._note_strays([sender.has_strayed() for sender in senders])
 
     def _note_strays(self, strayed: Sequence[bool]) -> None:

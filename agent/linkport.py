@@ -40,12 +40,12 @@ class LinkPort:
         self.open_loops: dict[int, tuple[int, int, tuple[int, ...]]] = {}  # as in LoopReturned
 
     def send_probes(self, probes: SendProbes) -> bool:
-        """False if the NIC is too busy to take them, which says nothing against the link."""
+        """False if the NIC is too busy or no gateway is known: that is nothing against the link."""
         frames = [self._link_probe(probes)] if probes.link else []
-        if probes.loop and self._loops and (frame := self._loops.probe(probes.sequence)):
+        if loop := self._loops.probe(probes.sequence) if probes.loop and self._loops else None:
             sent = probes.sequence, time.monotonic_ns(), tuple(self._test_loops)
             self.open_loops[probes.sequence % structs.OPEN_PROBES] = sent
-            frames.append(frame)
+            frames.append(loop)
         try:
             for frame in frames * probes.copies:
                 self.socket.send(frame)
@@ -54,6 +54,8 @@ class LinkPort:
         finally:
             self.sent_ns = time.monotonic_ns()
         self._sent_packets = None
+        if self._loops and self._loops.are_the_only_probes and not loop:
+            return False
         if probes.copies > 1:
             self.canary.send()
         else:

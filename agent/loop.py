@@ -109,7 +109,7 @@ class Loop:
             elif call.peer == LOOPED:
                 self._on_loop(call.rail, call.place)
             elif call.peer == STRAYED:
-                self._handle(seen.ProbeHeldBack(call.rail))
+                self._handle(seen.LoopStrayed(call.rail))
             else:
                 self._handle(seen.FlareArrived(call.peer))
 

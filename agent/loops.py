@@ -11,6 +11,8 @@ from railguard.bpf.wire import loop
 from railguard.bpf.wire.link import family_of
 from railguard.common import sockets
 
+_SAFE_BYTES = 1280
+
 
 class Loops:
     def __init__(self, nic: Nic, slot: int, datapath: Datapath) -> None:
@@ -26,12 +28,17 @@ class Loops:
         self.socket.setsockopt(*sockets.BYPASS_QDISC)
         self.socket.setsockopt(socket.SOL_SOCKET, socket.SO_PRIORITY, sockets.CONTROL_PRIORITY)
 
+    @property
+    def are_the_only_probes(self) -> bool:
+        return self._datapath.is_plain(self._slot)
+
     def probe(self, number: int) -> bytes | None:
         """Like every frame here, None while no gateway is known."""
         return self._asking(Asker.AGENT, number % OPEN_PROBES)
 
     def test(self, colour: int, size: int) -> bytes | None:
-        sentry = self._sentry
+        """No larger than is known to return: a small MTU must not pass for loss."""
+        sentry, size = self._sentry, min(size, self._sentry.largest_loop or _SAFE_BYTES)
         sentry.test_nonce = sentry.test_nonce or _nonce()
         return self._frame(LOOP_TEST | colour, sentry.test_nonce, size)
 
@@ -48,10 +55,11 @@ class Loops:
             return None
         return size
 
-    def pair_returned(self) -> tuple[bool, bool]:
+    def pair_returned(self, size: int) -> tuple[bool, bool]:
         """The small one, and the large one."""
-        nonces = self._sentry.nonces[Asker.SIZES]
-        return not nonces[0], not nonces[1]
+        small, large = (not nonce for nonce in self._sentry.nonces[Asker.SIZES][:2])
+        self._sentry.largest_loop = size if large else 0
+        return small, large
 
     def has_strayed(self) -> bool:
         """Whether any has returned on another rail since the last call."""

@@ -70,6 +70,9 @@ class Datapath:
     def set_plain(self, slot: int, plain: bool) -> None:
         self._rails[slot].plain = plain
 
+    def is_plain(self, slot: int) -> bool:
+        return bool(self._rails[slot].plain)
+
     def set_partner(
         self, slot: int, account: int, addresses: tuple[Address, Address] | None, colour: int | None
     ) -> None:

@@ -167,7 +167,7 @@ class Sentry(ctypes.Structure):
         ("returned", c_uint32),
         ("strays", c_uint32),
         ("test_nonce", c_uint32),
-        ("reserved", c_uint32),
+        ("largest_loop", c_uint32),
         ("nonces", c_uint32 * OPEN_PROBES * len(Asker)),
         ("sent", c_uint32 * COLOURS * 2),
         ("deficit", c_uint32 * COLOURS * 2),

@@ -139,6 +139,9 @@ class Core:
         match evidence:
             case seen.ProbeHeldBack():
                 rail.prober.excuse_round()
+            case seen.LoopStrayed():
+                rail.prober.forget_misses()
+                rail.prober.excuse_round()
             case seen.CarrierChanged():
                 rail.on_carrier(evidence)
                 if not evidence.carrier and Source.CARRIER in self.settings.evidence:

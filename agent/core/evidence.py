@@ -56,10 +56,13 @@ class PartnersCounted(NamedTuple):
 
 
 class ProbeHeldBack(NamedTuple):
-    """The probe's silence is not the link's doing.
+    """This host held the probe up: its NIC is full, its kernel behind or its gateway unknown."""
 
-    The NIC is full while data leaves, the kernel is behind, or it returned on another rail.
-    """
+    rail: int
+
+
+class LoopStrayed(NamedTuple):
+    """It returned on another rail."""
 
     rail: int
 
@@ -129,6 +132,7 @@ Evidence = (
     | FlareArrived
     | EchoArrived
     | LoopReturned
+    | LoopStrayed
     | PartnersCounted
     | ProbeHeldBack
     | CarrierChanged

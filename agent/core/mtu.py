@@ -1,5 +1,8 @@
 """Telling a link that passes small packets and swallows full-size ones."""
 
+from collections.abc import Sequence
+from dataclasses import replace
+
 from railguard.common.units import MILLISECOND, SECOND
 from railguard.common.verdict import Cause, Direction, State, Verdict
 
@@ -16,6 +19,10 @@ class MtuTest:
     def period_ns(self) -> int:
         return HURRIED_NS if self._misses else PERIOD_NS
 
+    @property
+    def is_failing(self) -> bool:
+        return 2 * self._misses >= MISSES
+
     def observe(self, size: int, small_returned: bool, large_returned: bool) -> None:
         """Takes a pair of probes. One of which neither returned says nothing of sizes."""
         if large_returned:
@@ -28,3 +35,12 @@ class MtuTest:
                     "compare the switch port's MTU with the NIC's"
                 )
                 self.finding = Verdict(State.DEGRADED, Direction.UNKNOWN, Cause.MTU, (text,))
+
+
+def findings(tests: Sequence[MtuTest]) -> list[Verdict | None]:
+    """What most of a host's rails have in common is a setting, and no reason to leave any."""
+    common = sum(test.is_failing for test in tests) > max(len(tests) // 2, 1)
+    return [
+        replace(test.finding, state=State.SUSPECT) if common and test.finding else test.finding
+        for test in tests
+    ]

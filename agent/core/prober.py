@@ -96,13 +96,16 @@ class Prober:
             return False
         self.answered = sequence
         self.expects_echo = True
-        self._missed_rounds = self.unanswered_probes = 0
-        self._called = False
+        self.forget_misses()
         self._good_rounds += 1
         if self._good_rounds >= REVIVING_ECHOES:
             self.dead, self.still_hears = False, None
         self.excuse_round()
         return True
+
+    def forget_misses(self) -> None:
+        self._missed_rounds = self.unanswered_probes = 0
+        self._called = False
 
     def excuse_round(self) -> None:
         self.waiting = False

@@ -60,7 +60,8 @@ class Rail:
         self._link = CarrierChanged(slot, enabled=True, carrier=True)
         self._crc_errors: int | None = None
         self._crc_until_ns = 0
-        self._tests_sent_ns = self._link_probe_ns = self._loops = self._heartbeats = 0
+        self._tests_sent_ns = self._link_probe_ns = self._loops = 0
+        self._last_loop = 0, 0  # its sequence number, and the heartbeats by then
 
     @property
     def is_plain(self) -> bool:
@@ -161,9 +162,9 @@ class Rail:
 
     def on_loop(self, now_ns: int, loop: LoopReturned) -> list[Action]:
         """The audit takes the gateway for a switch that has sent us our own test frames."""
-        if loop.counts.heartbeats != self._heartbeats:
-            self._heartbeats, self._loops = loop.counts.heartbeats, 0
-        self._loops += 1
+        in_a_row = self._last_loop == (loop.sequence - 1, loop.counts.heartbeats)
+        self._last_loop = loop.sequence, loop.counts.heartbeats
+        self._loops = self._loops + 1 if in_a_row else 1
         if not self.is_plain and self._loops < PLAIN_AFTER_LOOPS:
             return []
         if self.switch == SwitchKind.SMART:

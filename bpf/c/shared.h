@@ -196,7 +196,7 @@ struct rg_sentry {
 	__u32 returned;		/* loops made from data that came back, or never left */
 	__u32 strays;		/* loops that came back on another rail */
 	__u32 test_nonce;
-	__u32 reserved;
+	__u32 largest_loop;	/* the agent's note of the size that last returned, or 0 */
 	__u32 nonces[RG_ASKERS][RG_OPEN_PROBES];
 	/* When each colour was last seen whole: packets sent, and how many of them never arrived. */
 	__u32 sent[RG_DIRECTIONS][RG_COLOURS];

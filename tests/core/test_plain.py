@@ -1,5 +1,6 @@
 """The core behind a plain switch: loops, tests of its own link, and counting with peers."""
 
+import itertools
 import random
 from dataclasses import replace
 
@@ -7,7 +8,7 @@ import pytest
 
 from railguard.agent.core import actions as do
 from railguard.agent.core import evidence as seen
-from railguard.agent.core.mtu import MISSES, MtuTest
+from railguard.agent.core.mtu import MISSES, MtuTest, findings
 from railguard.agent.core.partner import Partner
 from railguard.agent.core.partners import MOST_ASKED
 from railguard.bpf.structs import RX, TX
@@ -109,6 +110,26 @@ def test_a_smart_switch_is_never_taken_for_a_plain_one_however_much_it_loses():
     world.links[0].loss = [0.8, 0]
     world.run(20)
     assert [each for each in world.log if isinstance(each, do.SetPlain)] == []
+
+
+def test_a_gateway_that_returns_only_some_loops_is_not_relied_on():
+    world = World()
+    link = world.links[0]
+    link.smart, turns = False, itertools.cycle([True, True, False])
+    link.loops_back = lambda: next(turns)
+    world.run(5)
+    assert (world.state(), world.core.rails[0].switch) == ("unknown", None)
+
+
+def test_misses_do_not_add_up_between_loops_that_stray():
+    world = plain()
+    world.links[0].routes = False
+    for _ in range(20):
+        for _ in range(2):
+            world.stall(MILLISECOND)
+            world.tell(seen.ProbeDue(0, world.links[0].counts()))
+        world.tell(seen.LoopStrayed(0))
+    assert world.verdicts() == []
 
 
 def test_a_switch_may_be_replaced_by_one_of_the_other_kind():
@@ -237,3 +258,13 @@ def test_only_large_probes_that_keep_vanishing_name_the_mtu():
     assert test.finding.gist == ("degraded", "unknown", "mtu")
     test.observe(9000, True, True)
     assert test.finding is None
+
+
+def test_an_mtu_that_is_too_small_on_most_rails_moves_nothing():
+    tests = [MtuTest() for _ in range(3)]
+    for turn in range(MISSES):
+        tests[0].observe(9000, True, False)
+        tests[1].observe(9000, turn > 0, False)
+    assert [each and each.state for each in findings(tests)] == ["suspect", None, None]
+    tests[1].observe(9000, True, True)
+    assert findings(tests)[0].state == "degraded"

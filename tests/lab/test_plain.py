@@ -154,8 +154,17 @@ def test_a_mixed_fabric_of_separate_rails_moves_both_ends_to_the_rail_that_they_
         assert blamed(lab) == {"h1/rail0", "h0/rail1"}
 
 
-def test_an_observer_finds_its_gateway_and_a_dead_link_and_changes_nothing():
-    with make_lab({"mode": "observe"}, hosts=1, spines=1, smart=False) as lab:
+def test_an_observer_needs_its_gateway_to_find_a_dead_link_and_changes_nothing():
+    settings = {"mode": "observe", "detection": {"evidence": ["probes", "counts"]}}
+    with make_lab(settings, hosts=1, spines=1, smart=False) as lab:
         lab.inject(Fault("h0/rail0", "blackhole"))
         wait_for_rail(lab, "h0/rail0", state="down", cause="silence", in_use=True)
         assert "PERMANENT" not in on_host(lab, "h0", "ip", "neighbour").stdout
+
+        lab.stop("h0")
+        on_host(lab, "h0", "ip", "route", "flush", "table", "all", "dev", "rail1")
+        on_host(lab, "h0", "ip", "-6", "route", "flush", "table", "all", "dev", "rail1")
+        lab.start_agent("h0")
+        wait_for(lab.agent("h0").path.exists, "the agent")
+        time.sleep(1.5)
+        assert [rail(lab, f"h0/rail{n}")["state"] for n in (0, 1)] == ["down", "unknown"]
