@@ -1,4 +1,4 @@
-"""Announcements out, and announcements and bitmaps in, over every rail."""
+"""Announcements out, and announcements, bitmaps and assignments in, over every rail."""
 
 import logging
 import socket
@@ -9,12 +9,13 @@ from railguard.agent.core.actions import Announce, SendReceipts
 from railguard.agent.core.evidence import (
     AnnouncementArrived,
     Evidence,
+    PortAssigned,
     ReceiptsArrived,
     ReportsArrived,
 )
 from railguard.agent.host.nics import Nic
 from railguard.bpf.gate import Gate
-from railguard.bpf.wire import announcement, receipts, reports
+from railguard.bpf.wire import announcement, assignments, receipts, reports
 from railguard.bpf.wire.channel import Challenge, Channel, Kind, Message, Refusal
 from railguard.bpf.wire.codec import MalformedError
 from railguard.common import sockets
@@ -29,7 +30,14 @@ RECEIVE_BUDGET_NS = 200 * MICROSECOND
 
 
 class Messenger:
-    def __init__(self, nics: Sequence[Nic], channel: Channel, key_file: KeyFile) -> None:
+    def __init__(
+        self, nics: Sequence[Nic], channel: Channel, key_file: KeyFile, names: Sequence[str] = ()
+    ) -> None:
+        """`names` are those of the rails, by which a relay may speak of them."""
+        self.labels = [
+            assignments.RailLabel(name, nic.mac, nic.name)
+            for nic, name in zip(nics, names or [""] * len(nics), strict=True)
+        ]
         self.channel = channel
         self.key_file = key_file
         self.accepted = 0
@@ -84,21 +92,25 @@ class Messenger:
                 )
             elif opened and (evidence := self._decode(opened)):
                 self.accepted += 1
-                yield evidence
+                yield from evidence
             if time.monotonic_ns() >= deadline_ns:
                 return
 
-    def _decode(self, message: Message) -> Evidence | None:
+    def _decode(self, message: Message) -> list[Evidence]:
         try:
             if message.kind == Kind.ANNOUNCEMENT:
                 told = announcement.decode(message.body)
-                return AnnouncementArrived(
-                    message.sender, told, message.lifetime_ns, message.key_id
-                )
+                return [
+                    AnnouncementArrived(message.sender, told, message.lifetime_ns, message.key_id)
+                ]
             if message.kind == Kind.REPORTS:
-                return ReportsArrived(reports.decode(message.body))
+                return [ReportsArrived(reports.decode(message.body))]
             if message.kind == Kind.RECEIPTS:
-                return ReceiptsArrived(message.sender, receipts.decode(message.body))
+                return [ReceiptsArrived(message.sender, receipts.decode(message.body))]
+            if message.kind == Kind.ASSIGNMENTS:
+                host, given = assignments.decode(message.body)
+                ports = assignments.resolve(given, self.labels) if host == self.channel.name else {}
+                return [PortAssigned(slot, port) for slot, port in ports.items()]
         except MalformedError:
             self.channel.refused[Refusal.MALFORMED] += 1
-        return None
+        return []

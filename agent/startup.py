@@ -27,7 +27,8 @@ class Startup:
         self.epoch, memory = store.load(self.state_path)
         self.plumbing = Plumbing(self.nics, config.state_dir / "ledger.json")
         channel = Channel(config.name, self.key_file.keys, self.epoch, os.urandom)
-        self.messenger = Messenger(self.nics, channel, self.key_file)
+        names = [rail.settings.name for rail in config.rails]
+        self.messenger = Messenger(self.nics, channel, self.key_file, names)
         rails = [
             (rail.settings, nic.addresses)
             for rail, nic in zip(config.rails, self.nics, strict=True)

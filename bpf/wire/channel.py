@@ -34,6 +34,7 @@ class Kind(IntEnum):
     REPORTS = 2
     ANNOUNCEMENT = 3
     RECEIPTS = 4
+    ASSIGNMENTS = 5
 
 
 class Refusal(StrEnum):
@@ -89,7 +90,7 @@ class Channel:
         self.refused: Counter[Refusal] = Counter()
         self.keys = keys  # another thread may replace this, but never changes it in place
         self.on_standing: Callable[[str, Standing], None] | None = None
-        self._name = name
+        self.name = name
         self._epoch = epoch
         self._sequence = 0
         self._random_bytes = random_bytes
@@ -112,7 +113,7 @@ class Channel:
         header = _HEADER.pack(
             MAGIC, VERSION, kind, key_id, self._epoch, self._sequence, lifetime_ms, nonce
         )
-        signed = header + sized(self._name.encode()) + body
+        signed = header + sized(self.name.encode()) + body
         return signed + _tag(secret, signed)
 
     def open(self, now_ns: int, datagram: bytes) -> Message | Challenge | None:
@@ -154,7 +155,7 @@ class Channel:
             sender = reader.name()
         except MalformedError:
             return Refusal.MALFORMED
-        if sender == self._name:
+        if sender == self.name:
             return Refusal.OWN_NAME
         lifetime_ns = lifetime_ms * MILLISECOND
         return Message(kind, sender, epoch, sequence, lifetime_ns, nonce, reader.rest(), key_id)
