@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from railguard.cli import agents, bench, demo, faults, lab, plan, replay
+from railguard.cli import agents, bench, demo, faults, lab, plan, relay, replay
 from railguard.cli.errors import reporting_errors
 
 
@@ -28,6 +28,7 @@ class _Faultctl(click.Group):
         agents.status,
         agents.events,
         agents.reset,
+        relay.relay,
         replay.replay,
         plan.plan,
         bench.bench,

@@ -1,0 +1,1 @@
+"""`faultctl relay`: the telemetry of ordinary switches, turned into signed bitmaps."""
