@@ -9,7 +9,7 @@ from railguard.agent.core.settings import Source
 from railguard.cli.output import json_option, print_json, print_table
 from railguard.common.errors import RailguardError, UsageError
 from railguard.common.units import parse_duration_ns, parse_rate_mbit
-from railguard.switchsim import jobs, lifecycle
+from railguard.switchsim import jobs, lifecycle, telemetry
 from railguard.switchsim.enter import exec_on_host, search_path
 from railguard.switchsim.lab import Lab
 from railguard.switchsim.layout import Layout
@@ -35,6 +35,11 @@ def lab() -> None:
 @click.option("--hosts-per-tor", type=int, help="By default each rail has one ToR.")
 @click.option("--switch", type=click.Choice(["smart", "plain"]), default="smart")
 @click.option("--plain", "plain_tors", metavar="TOR", multiple=True, help="Make one ToR plain.")
+@click.option(
+    "--relay",
+    type=click.Choice(telemetry.PROTOCOLS),
+    help="Have plain ToRs export telemetry, and run a relay that takes this kind.",
+)
 @click.option("--separate-rails", is_flag=True, help="Route nothing from one rail to another.")
 @click.option("--ipv6-only", is_flag=True, help="Give the rails no IPv4 address.")
 @click.option("--no-agents", is_flag=True, help="Start no railguardd.")
@@ -55,6 +60,7 @@ def up(
     no_agents: bool,
     mode: str,
     evidence: str | None,
+    relay: str | None,
     **sizes: Any,
 ) -> None:
     """Build the lab. Returns once every rail is ready."""
@@ -70,7 +76,7 @@ def up(
             raise UsageError(f"--evidence {evidence!r}: name some of {','.join(Source)}")
         settings["detection"] = {"evidence": sources}
     layout = Layout.from_environment()
-    lifecycle.up(layout, topology, not no_agents, settings)
+    lifecycle.up(layout, topology, not no_agents, settings, relay)
     counts = {"host": topology.hosts, "ToR": len(topology.tor_names), "spine": topology.spines}
     parts = ", ".join(f"{count} {name}{'s' * (count > 1)}" for name, count in counts.items())
     click.echo(

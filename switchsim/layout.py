@@ -11,6 +11,7 @@ from railguard.switchsim.topology import Topology
 
 ROOT = Path("/run/railguard/labs")
 NAME_VARIABLE = "FAULTCTL_LAB"
+RELAY = "relay"  # the node that runs one, in a lab that has it
 VERSION = 1
 
 
@@ -40,6 +41,10 @@ class Layout:
     @property
     def injector_socket(self) -> Path:
         return self.folder / "injector.sock"
+
+    @property
+    def relay_config(self) -> Path:
+        return self.file(RELAY, "relay.toml")
 
     def netns(self, node: str) -> str:
         return f"rg-{self.name}-{node}"

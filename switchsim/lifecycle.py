@@ -10,7 +10,7 @@ import os
 import shutil
 import signal
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import tomli_w
@@ -20,9 +20,9 @@ from railguard.common.errors import RailguardError, UnsupportedHostError
 from railguard.common.files import write_atomically
 from railguard.common.keys import write_new_key
 from railguard.common.system import require_root
-from railguard.switchsim import builder, namespaces, processes
+from railguard.switchsim import builder, namespaces, processes, telemetry
 from railguard.switchsim.lab import METRICS_PORT, Lab
-from railguard.switchsim.layout import NAME_VARIABLE, ROOT, Layout
+from railguard.switchsim.layout import NAME_VARIABLE, RELAY, ROOT, Layout
 from railguard.switchsim.topology import MANAGEMENT, SLOW_DETECTION, SLOW_DETOUR, Topology
 
 _INTERRUPTS = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
@@ -33,20 +33,33 @@ def up(
     topology: Topology,
     agents: bool = True,
     settings: Mapping[str, Any] | None = None,
+    relay: str | None = None,
 ) -> Lab:
-    """Blocks until every rail is ready. `settings` are top-level keys for each agent's config."""
+    """Blocks until every rail is ready. `settings` are top-level keys for each agent's config.
+
+    `relay` is the protocol by which a relay is to watch the plain ToRs.
+    """
     require_root("the lab")
-    _claim(layout, topology)
+    if relay:
+        telemetry.check(topology)
+    nodes = [*topology.nodes, RELAY] if relay else topology.nodes
+    _claim(layout, nodes)
     try:
         with _locked(layout):
             layout.write_topology(topology)
             lab = Lab(layout)
-            _make(layout, topology, settings or {})
+            _make(layout, topology, nodes, settings or {})
+            if relay:
+                telemetry.make(layout, topology, relay)
             _start_switches(lab)
+            if relay:
+                telemetry.start(layout)
             if agents:
                 for host in topology.host_names:
                     lab.start_agent(host)
                 lab.wait_until_ready()
+                if relay:
+                    telemetry.wait_until_ready(lab)
             return lab
     except BaseException:
         down(layout)
@@ -73,22 +86,26 @@ def down(layout: Layout) -> bool:
 
 @contextlib.contextmanager
 def temporary(
-    name: str, topology: Topology, agents: bool = True, settings: Mapping[str, Any] | None = None
+    name: str,
+    topology: Topology,
+    agents: bool = True,
+    settings: Mapping[str, Any] | None = None,
+    relay: str | None = None,
 ) -> Iterator[Lab]:
     layout = Layout(f"{name}-{os.getpid()}")
-    lab = up(layout, topology, agents, settings)
+    lab = up(layout, topology, agents, settings, relay)
     try:
         yield lab
     finally:
         down(layout)
 
 
-def _claim(layout: Layout, topology: Topology) -> None:
+def _claim(layout: Layout, nodes: Sequence[str]) -> None:
     advice = f"run `faultctl lab down`, or choose another name with {NAME_VARIABLE}"
     exists = RailguardError(f"the lab {layout.name!r} exists; {advice}")
     if layout.folder.exists():
         raise exists
-    for name in map(layout.netns, topology.nodes):
+    for name in map(layout.netns, nodes):
         if (namespaces.NETNS_DIR / name).exists():
             raise RailguardError(
                 f"the namespace {name} exists and is not ours; choose another {NAME_VARIABLE}"
@@ -119,10 +136,12 @@ def _uninterrupted() -> Iterator[None]:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
-def _make(layout: Layout, topology: Topology, settings: Mapping[str, Any]) -> None:
+def _make(
+    layout: Layout, topology: Topology, nodes: Sequence[str], settings: Mapping[str, Any]
+) -> None:
     write_new_key(layout.key_file)
     try:
-        for node in topology.nodes:
+        for node in nodes:
             (layout.folder / node).mkdir()  # this is how `down` knows that the namespace is ours
             with _uninterrupted():
                 namespaces.create(layout.netns(node))

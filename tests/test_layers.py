@@ -21,7 +21,13 @@ def imports_of(folder):
 
 @pytest.mark.parametrize(
     ("folder", "allowed"),
-    [("common", ""), ("bpf", "common"), ("agent", "common bpf"), ("switchsim", "common bpf agent")],
+    [
+        ("common", ""),
+        ("bpf", "common"),
+        ("agent", "common bpf"),
+        ("fabric", "common bpf agent"),
+        ("switchsim", "common bpf agent"),
+    ],
 )
 def test_a_layer_imports_only_those_below_it(folder, allowed):
     used = {name.split(".")[1] for name in imports_of(folder) if name.startswith("railguard.")}
@@ -52,4 +58,14 @@ def test_the_daemon_loads_neither_the_lab_nor_scapy():
     script = "import sys, railguard.cli.daemon; print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
     assert "railguard.agent.daemon" in loaded
-    assert not loaded & {"railguard.switchsim", "scapy", "rich", "torch"}
+    assert not loaded & {"railguard.switchsim", "scapy", "rich", "torch", "grpc"}
+
+
+def test_only_a_running_relay_and_a_switch_that_exports_load_grpc():
+    modules = "cli.main", "fabric.relay.service", "switchsim.switch.__main__"
+    script = (
+        f"import sys, {', '.join(f'railguard.{each}' for each in modules)}; print(*sys.modules)"
+    )
+    loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
+    assert "railguard.fabric.relay.core" in loaded
+    assert not loaded & {"grpc", "google.protobuf", "pygnmi", "cryptography"}

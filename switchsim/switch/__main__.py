@@ -38,6 +38,7 @@ class Control:
         below = [str(link.lower.addresses[0].ip) for link in links]
         above = [str(link.upper.addresses[0].ip) for link in topology.links_above(name)]
         self.smart = topology.is_smart(name)
+        self.is_tor = bool(above)
         self._priority = 0
         self._usual_priority = HEARTBEAT_PRIORITY if above else MESSAGE_PRIORITY
         self._slowdown = SLOWDOWN if topology.slow_timers else 1
@@ -106,6 +107,10 @@ class Control:
 def main(layout: Layout, name: str) -> None:
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.INFO)
     control = Control(layout, name)
+    if control.is_tor and not control.smart and layout.relay_config.exists():
+        from railguard.switchsim.switch.exporter import export_forever  # it loads grpc
+
+        export_forever(layout, name)
     layout.file(name, "ready").touch()
     while not control.smart:
         signal.pause()

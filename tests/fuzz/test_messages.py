@@ -84,6 +84,10 @@ def odd_evidence(rng):
     try:
         if rng.random() < 0.1:
             return seen.Tick()
+        if rng.random() < 0.1:
+            return seen.PortAssigned(
+                rng.randrange(2), (parsers.number(rng, 32), parsers.number(rng, 11))
+            )
         if rng.random() < 0.4:
             body = sometimes_mutate(rng, parsers.make_reports(rng), 0.3)
             return seen.ReportsArrived(reports.decode(body))

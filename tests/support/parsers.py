@@ -8,15 +8,22 @@ import socket
 import struct
 from ipaddress import ip_address
 
+from google.protobuf.message import DecodeError
+from pygnmi.spec.v080.gnmi_pb2 import Notification
+
 from railguard.bpf.structs import MAX_RAILS
-from railguard.bpf.wire import announcement, bitmap, link, reports
+from railguard.bpf.wire import announcement, assignments, bitmap, link, reports
 from railguard.bpf.wire.announcement import Announcement, RailNotice
 from railguard.bpf.wire.channel import Challenge, Channel, Kind, Message
 from railguard.bpf.wire.codec import NAME, MalformedError
 from railguard.common import netlink
 from railguard.common.units import MILLISECOND, SECOND
 from railguard.common.verdict import Cause, Direction, State
+from railguard.fabric import sflow
+from railguard.fabric.openconfig import OpenConfig
+from railguard.fabric.relay.judge import PortJudge, Thresholds
 from railguard.switchsim.switch.spine import SpinePorts
+from support import telemetry
 
 KEYS = {1: b"k" * 32}
 NONCE = b"twelve bytes"
@@ -201,6 +208,66 @@ def check_icmp(data):
     return alive
 
 
+def make_assignments(rng):
+    labels = [("rail0", b"", ""), ("", rng.randbytes(6), "eth2"), ("", b"", "e" * 15)]
+    given = [
+        (rng.choice(labels), (number(rng, 32), number(rng, 11))) for _ in range(rng.randrange(4))
+    ]
+    return assignments.encode("host", given)
+
+
+def check_assignments(data):
+    return _round_trip(assignments.decode, lambda told: assignments.encode(*told), data) is not None
+
+
+def make_sflow(rng):
+    ports = [
+        telemetry.port(
+            "p" * rng.randrange(6), number(rng, 32), True, number(rng, 32), number(rng, 32)
+        )
+        for _ in range(rng.randint(1, 3))
+    ]
+    return telemetry.datagram(number(rng, 32), *ports, agent=ip_address(rng.choice(IPV4 + IPV6)))
+
+
+def check_sflow(data):
+    try:
+        samples = sflow.parse(data).samples
+    except MalformedError:
+        return False
+    for ifindex, sequence, _, reading in samples:
+        numbers = ifindex, sequence, reading.crc_errors or 0
+        assert all(struct.pack("!I", each) in data for each in numbers)
+    return True
+
+
+def make_gnmi(rng):
+    state = {"oper-status": "UP", "counters": {"in-pkts": "7", "in-fcs-errors": number(rng, 64)}}
+    choices = (
+        telemetry.interface("Et1", number(rng, 64), number(rng, 64), rng.choice(("UP", "DOWN"))),
+        telemetry.neighbour("Et1", "host", telemetry.MAC, "eth2"),
+        telemetry.notification("/interfaces", {"interface": [{"name": "Et1", "state": state}]}),
+        telemetry.notification("/lldp", deleted=["interfaces/interface[name=Et1]"]),
+    )
+    return rng.choice(choices).SerializeToString()
+
+
+def check_gnmi(data):
+    """One reading, whatever it holds, never shows a port to be lossy."""
+    try:
+        told = Notification.FromString(data)
+    except DecodeError:
+        return False
+    digest = OpenConfig().take(0, told)
+    for name, reading in digest.readings.items():
+        assert name.isprintable()
+        assert all(each is None or 0 <= each < 1 << 64 for each in reading[1:4])
+        judge = PortJudge(SECOND, Thresholds())
+        judge.observe(0, reading)
+        assert judge.state(0) in (State.UNKNOWN, State.DOWN)
+    return not digest.malformed
+
+
 PARSERS = {
     "envelope": (make_envelope, check_envelope),
     "announcement": (make_announcement, check_announcement),
@@ -210,4 +277,7 @@ PARSERS = {
     "links": (make_links, check_links),
     "queue": (make_queue, check_queue),
     "icmp": (make_icmp, check_icmp),
+    "assignments": (make_assignments, check_assignments),
+    "sflow": (make_sflow, check_sflow),
+    "gnmi": (make_gnmi, check_gnmi),
 }
