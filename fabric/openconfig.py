@@ -56,11 +56,13 @@ class Digest:
 
 class OpenConfig:
     def __init__(self) -> None:
+        self.rewired = False  # a neighbour has changed since `neighbours` was last called
         self._ports: dict[str, dict[str, object]] = {}  # the latest of each leaf
         self._neighbours: dict[str, dict[str, tuple[Neighbour, int]]] = {}  # by port and id
 
     def neighbours(self, since_ns: int) -> dict[str, list[Neighbour]]:
         """Older ones are forgotten: a switch that samples need not say that one has gone."""
+        self.rewired = False
         self._neighbours = {
             port: kept
             for port, entries in self._neighbours.items()
@@ -114,6 +116,7 @@ class OpenConfig:
                 raise MalformedError("a neighbour's field is no text, or is too long")
             entries = _room(self._neighbours, port, MAX_INTERFACES).setdefault(port, {})
             known, _ = _room(entries, key, MAX_NEIGHBOURS).get(key, (Neighbour(), 0))
+            self.rewired |= getattr(known, name) != value
             entries[key] = known._replace(**{name: value}), now_ns
 
     def _delete(self, path: Path, fresh: dict[str, dict[str, object]]) -> None:
@@ -125,6 +128,7 @@ class OpenConfig:
             for port in _matching(self._neighbours, keys[2].get("name")):
                 for key in _matching(self._neighbours[port], keys[4].get("id")):
                     del self._neighbours[port][key]
+                    self.rewired = True
 
     def _reading(self, port: str, values: dict[str, object]) -> Reading:
         """A counter that is new to us may be far ahead of its twin, which is no increase."""

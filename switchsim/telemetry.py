@@ -43,7 +43,7 @@ def check(topology: Topology) -> None:
         raise UsageError("--relay watches plain switches; add --switch plain, or --plain TOR")
     if not all(map(importlib.util.find_spec, ("cryptography", "grpc", "pygnmi"))):
         raise UnsupportedHostError(
-            "--relay needs the `relay` extra; run `pip install 'railguard[relay]'`"
+            "--relay needs the `relay` extra; in the source, run `pip install '.[relay]'`"
         )
 
 

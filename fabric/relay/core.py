@@ -4,12 +4,13 @@ A round tells each host its ports and the reports of its own switches. As in a l
 smart switches, it hears of any other switch only while that has a fault, or has just had one.
 """
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from railguard.bpf.wire import assignments, reports
 from railguard.bpf.wire.assignments import MAX_ASSIGNMENTS, Assignment
+from railguard.bpf.wire.bitmap import ports_in
 from railguard.bpf.wire.channel import Kind
 from railguard.bpf.wire.codec import MalformedError
 from railguard.bpf.wire.reports import Report
@@ -25,6 +26,7 @@ from railguard.fabric.relay.wiring import Numbering, Place, Rail
 REFRESH_NS = SECOND
 LIFETIME_NS = 5 * SECOND
 NEWS_GAP_NS = 200 * MILLISECOND  # so that a storm of changes travels merged
+REWIRE_NS = 10 * SECOND  # for what lapses; a new neighbour is taken up in the next round
 OUTCOMES = {
     Source.GNMI: ("accepted", "malformed"),
     Source.SFLOW: ("accepted", "malformed", "stranger"),
@@ -77,6 +79,8 @@ class Relay:
         }
         self._notable_until_ns: dict[int, int] = {}
         self._has_news, self._next_news_ns = False, 0
+        self._rewire_ns = 0
+        self._told: dict[str, tuple[bytes, frozenset[int]]] = {}
         self._ambiguous: set[Place] = set()
 
     def on_notification(self, now_ns: int, name: str, notification: Any) -> None:
@@ -114,7 +118,12 @@ class Relay:
             self._has_news, self._next_news_ns = False, now_ns + NEWS_GAP_NS
         self._sequence += 1
         notes: list[str] = []
-        renumbered = self._rewire(now_ns, notes)
+        renumbered = False
+        if now_ns >= self._rewire_ns or any(each.model.rewired for each in self.switches.values()):
+            self._rewire_ns = now_ns + REWIRE_NS
+            renumbered = self._rewire(now_ns, notes)
+        if renumbered or not self._told:
+            self._told = self._assign()
         states = {
             name: [
                 switch.state(now_ns, port) if port else State.UNKNOWN
@@ -158,21 +167,30 @@ class Relay:
                 notes += _describe_wiring(name, before, switch.numbering)
         return renumbered
 
+    def _assign(self) -> dict[str, tuple[bytes, frozenset[int]]]:
+        """Each host's assignments, and the ids of its switches."""
+        given: dict[str, list[Assignment]] = {host: [] for host in self._host_names}
+        for switch in self.switches.values():
+            switch_id = switch.numbering.switch_id
+            for number, (rail, port) in enumerate(switch.numbering.seats):
+                if port and len(given[rail.host]) < MAX_ASSIGNMENTS:
+                    given[rail.host].append(Assignment(rail.label, (switch_id, number)))
+        return {
+            host: (assignments.encode(host, own), frozenset(each.port[0] for each in own))
+            for host, own in given.items()
+        }
+
     def _messages(self, now_ns: int, states: dict[str, list[State]]) -> dict[str, Messages]:
         made: dict[int, Report] = {}
-        given: dict[str, list[Assignment]] = defaultdict(list)
         urgent = []
         for name, switch in self.switches.items():
             if not states[name]:
                 continue
             switch_id, bitmap = switch.numbering.switch_id, bitmap_of(states[name])
             made[switch_id] = Report(switch_id, 0, self._epoch, self._sequence, LIFETIME_NS, bitmap)
-            for number, (rail, port) in enumerate(switch.numbering.seats):
-                if port and len(given[rail.host]) < MAX_ASSIGNMENTS:
-                    given[rail.host].append(Assignment(rail.label, (switch_id, number)))
-                if states[name][number].is_fault:
-                    urgent.append(rail.host)
-                    self._notable_until_ns[switch_id] = now_ns + LIFETIME_NS
+            for number in ports_in(bitmap.tx_bad):
+                urgent.append(switch.numbering.seats[number].rail.host)
+                self._notable_until_ns[switch_id] = now_ns + LIFETIME_NS
         notable = {each for each, until_ns in self._notable_until_ns.items() if now_ns < until_ns}
         bodies: dict[frozenset[int], Messages] = {}
 
@@ -183,11 +201,9 @@ class Relay:
             return bodies[switch_ids]
 
         return {
-            host: [
-                (Kind.ASSIGNMENTS, assignments.encode(host, given[host])),
-                *reports_of(frozenset({each.port[0] for each in given[host]} | notable)),
-            ]
+            host: [(Kind.ASSIGNMENTS, body), *reports_of(own | notable)]
             for host in dict.fromkeys(urgent + self._host_names)
+            for body, own in [self._told[host]]
         }
 
     def _survey(self, now_ns: int, states: dict[str, list[State]]) -> Survey:

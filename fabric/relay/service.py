@@ -20,7 +20,7 @@ from railguard.common import sockets
 from railguard.common.errors import RailguardError, UnsupportedHostError
 from railguard.common.keys import KeyFile, read_keys
 from railguard.common.units import SECOND
-from railguard.fabric.relay.config import Address, Config
+from railguard.fabric.relay.config import Address, Config, Endpoint
 from railguard.fabric.relay.core import LIFETIME_NS, Messages, Relay
 from railguard.fabric.relay.credentials import read_credentials
 from railguard.fabric.relay.metrics import RelayCollector
@@ -51,7 +51,7 @@ def _subscriber_class() -> "type[Subscriber]":
         from railguard.fabric.relay.subscriber import Subscriber
     except ImportError as error:
         raise UnsupportedHostError(
-            f"gNMI needs the `relay` extra ({error}); run `pip install 'railguard[relay]'`"
+            f"gNMI needs the `relay` extra ({error}); in the source, run `pip install '.[relay]'`"
         ) from error
     return Subscriber
 
@@ -62,6 +62,21 @@ def _listening(where: object, key: str) -> Iterator[None]:
         yield
     except OSError as error:
         raise RailguardError(f"cannot listen on {where}: {error.strerror}; change {key}") from error
+
+
+def _open(where: Endpoint, key: str, both_families: bool = False) -> socket.socket:
+    """Not an agent's socket, whose priority would take privileges."""
+    with _listening(f"UDP {where}", key):
+        family = socket.AF_INET6 if ":" in where.host else socket.AF_INET
+        sock = socket.socket(family, socket.SOCK_DGRAM | socket.SOCK_NONBLOCK)
+        sock.setsockopt(socket.IPPROTO_IP, socket.IP_TOS, sockets.TRAFFIC_CLASS)
+        if family == socket.AF_INET6:
+            sock.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, not both_families)
+            sock.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_TCLASS, sockets.TRAFFIC_CLASS)
+        for option in (socket.SO_SNDBUF, socket.SO_RCVBUF):  # a round, and its challenges
+            sock.setsockopt(socket.SOL_SOCKET, option, BUFFER_BYTES)
+        sock.bind(where)
+    return sock
 
 
 class Service:
@@ -78,32 +93,18 @@ class Service:
         self._counts = dict.fromkeys(("sent", "unsent", "answered", "stranger"), 0)
         self._quiet_until_ns: dict[str, int] = {}
         self._news = asyncio.Event()
-        self._sockets = {address.version: self._open(address) for address in config.listen}
-        self._sflow = self._open_sflow() if any(each.sflow for each in config.switches) else None
+        self._sockets = {
+            address.version: _open(Endpoint(str(address), sockets.PORT), "listen")
+            for address in config.listen
+        }
+        sampled = any(each.sflow for each in config.switches)
+        self._sflow = _open(config.sflow, "sflow.listen", both_families=True) if sampled else None
         self._subscribers = {
             name: _subscriber_class()(name, gnmi, functools.partial(self._on_notification, name))
             for name, switch in self._relay.switches.items()
             if (gnmi := switch.config.gnmi)
         }
         self._serve_metrics()
-
-    def _open(self, address: Address) -> socket.socket:
-        with _listening(f"UDP port {sockets.PORT} of {address}", "listen"):
-            sock = sockets.message_socket(address, None)
-        for option in (socket.SO_SNDBUF, socket.SO_RCVBUF):  # a round, and its challenges
-            sock.setsockopt(socket.SOL_SOCKET, option, BUFFER_BYTES)
-        return sock
-
-    def _open_sflow(self) -> socket.socket:
-        where = self._config.sflow
-        with _listening(where, "sflow.listen"):
-            family = socket.AF_INET6 if ":" in where.host else socket.AF_INET
-            sock = socket.socket(family, socket.SOCK_DGRAM | socket.SOCK_NONBLOCK)
-            if family == socket.AF_INET6:
-                sock.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 0)
-            sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, BUFFER_BYTES)
-            sock.bind(where)
-        return sock
 
     def _serve_metrics(self) -> None:
         if not (where := self._config.metrics):
@@ -148,8 +149,10 @@ class Service:
 
     async def _keep_time(self) -> None:
         while True:
-            if time.monotonic_ns() >= self._relay.due_ns:
+            if (began_ns := time.monotonic_ns()) >= self._relay.due_ns:
                 self._do_round()
+                # However long rounds take, telemetry gets half of the time.
+                await asyncio.sleep((time.monotonic_ns() - began_ns) / SECOND)
             self._news.clear()
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout((self._relay.due_ns - time.monotonic_ns()) / SECOND):

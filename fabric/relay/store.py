@@ -37,7 +37,11 @@ class Store:
     def save(self) -> None:
         """Raises OSError."""
         switches = {
-            name: {"id": numbering.switch_id, "ports": list(map(_record, numbering.seats))}
+            name: {
+                "id": numbering.switch_id,
+                "ports": list(map(_record, numbering.seats)),
+                "listed": sorted(numbering.listed),
+            }
             for name, numbering in self.numberings.items()
         }
         write_versioned(self.path, VERSION, {"epoch": self.epoch, "switches": switches})
@@ -76,4 +80,4 @@ def _numbering(record: dict[str, Any]) -> Numbering:
         seats.append(Seat(Rail(parse_name(each["host"]), label), port))
     if not FIRST_RELAYED_SWITCH <= int(record["id"]) < 1 << 32 or len(seats) > MAX_PORTS:
         raise ValueError("a switch's id or number of ports is out of range")
-    return Numbering(int(record["id"]), seats)
+    return Numbering(int(record["id"]), seats, frozenset(map(port_name, record["listed"])))

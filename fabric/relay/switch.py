@@ -26,6 +26,10 @@ class Switch:
         self.config = config
         self.numbering = numbering
         self.model = OpenConfig()
+        # What the last run's config said stands only if this one says it again.
+        found = numbering.ports.items()
+        numbering.seat({port: rail for port, rail in found if port not in numbering.listed})
+        numbering.listed = frozenset(config.ports)
         self.ports = numbering.ports
         self._thresholds = thresholds
         sources = {Source.GNMI: config.gnmi, Source.SFLOW: config.sflow}
@@ -99,9 +103,11 @@ class Switch:
         return self._judges[source][port].evidence
 
     def state(self, now_ns: int, port: str) -> State:
+        if len(findings := self.findings(now_ns, port)) == 1 and Source.GNMI in findings:
+            return findings[Source.GNMI]
         believed: list[State] = []
         hearsay: list[State] = []
-        for source, state in self.findings(now_ns, port).items():
+        for source, state in findings.items():
             (believed if self.is_believed(source) else hearsay).append(state)
         return combine(believed, hearsay)
 
@@ -123,7 +129,7 @@ class Switch:
         return {
             port: rail
             for port, rail in self.ports.items()
-            if not rail.label.name and now_ns - since_ns.get(port, now_ns) < REMEMBER_DOWN_NS
+            if now_ns - since_ns.get(port, now_ns) < REMEMBER_DOWN_NS
         }
 
     def rewire(self, ports: dict[str, Rail]) -> bool:

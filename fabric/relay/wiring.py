@@ -39,6 +39,7 @@ class Numbering:
 
     switch_id: int
     seats: list[Seat] = field(default_factory=list)
+    listed: frozenset[str] = frozenset()  # the ports that the config named, and LLDP did not find
 
     @property
     def ports(self) -> dict[str, Rail]:

@@ -1,12 +1,13 @@
 """The whole way: a plain switch's counters, the relay, and an agent with no other evidence."""
 
 import re
+import subprocess
 
 import pytest
 
 from railguard.common.keys import read_keys, write_keys
 from railguard.common.units import SECOND
-from railguard.switchsim import lifecycle, telemetry
+from railguard.switchsim import lifecycle, namespaces, telemetry
 from railguard.switchsim.faults import Fault
 from railguard.switchsim.layout import RELAY
 from railguard.switchsim.topology import Topology
@@ -14,6 +15,7 @@ from railguard.switchsim.traffic import Stream, StreamSpec
 from support.labs import (
     DOCS,
     QUICK_FAILBACK,
+    SCRIPTS,
     blamed,
     carries,
     faultctl,
@@ -71,17 +73,27 @@ def test_a_silent_switchs_ports_are_unknown_and_stay_in_use(lab):
     wait_for_rail(lab, "h0/rail1", bitmap="healthy")
 
 
-def test_ports_keep_their_numbers_when_the_relay_restarts(lab):
+def test_ports_keep_their_numbers_under_a_new_relay_that_has_no_privileges(lab):
     def numbers():
         return [(each["switch"], each["port"]) for each in lab.agent("h1").status()["rails"]]
 
     before = numbers()
     lab.stop(RELAY)
-    telemetry.start(lab.layout)
-    wait_for_rail(lab, "h1/rail0", bitmap="unknown")
+    bare = "setpriv", "--bounding-set=-all,+dac_override"
+    command = *bare, SCRIPTS / "faultctl", "relay", "--config", lab.layout.relay_config
+    with namespaces.inside(lab.layout.netns(RELAY)):
+        relay = subprocess.Popen(command, stderr=subprocess.PIPE, text=True)
+    try:
+        wait_for_rail(lab, "h1/rail0", bitmap="unknown")
+        wait_for_rail(lab, "h1/rail0", bitmap="healthy")
+        assert numbers() == before
+    finally:
+        relay.terminate()
+        said = relay.communicate(timeout=30)[1]
+        telemetry.start(lab.layout)
+    assert (relay.returncode, "WARNING" in said or "Traceback" in said) == (0, False), said
+    wait_for(lambda: log(lab).count("tor0 reports by gnmi") == 2, "the lab's relay to return")
     telemetry.wait_until_ready(lab)
-    assert numbers() == before
-    assert "Traceback" not in log(lab)
 
 
 def test_a_corrupting_link_is_found_from_gnmi_alone_under_a_new_key(lab):

@@ -73,7 +73,7 @@ def test_check_opens_the_files_that_the_config_names(tmp_path):
 @pytest.mark.parametrize(
     ("source", "status", "words"),
     [
-        ({"gnmi": {"address": "leaf.invalid:1"}}, 1, "pip install 'railguard[relay]'"),
+        ({"gnmi": {"address": "leaf.invalid:1"}}, 1, "pip install '.[relay]'"),
         ({"sflow": {"agent": "203.0.113.9"}}, 0, "is valid"),
     ],
 )

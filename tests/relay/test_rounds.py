@@ -189,6 +189,19 @@ def test_numbers_survive_a_restart_and_a_lost_file_matches_nothing_old(tmp_path)
         store.Store(tmp_path, ["leaf"])
 
 
+def test_a_restart_keeps_what_lldp_found_but_not_what_has_left_the_config(tmp_path):
+    kept = store.Store(tmp_path, ["leaf"])
+    listed = [{"name": "swp1", "host": "h0", "interface": "eth2"}]
+    config = config_of(tmp_path, switches=[{"name": "leaf", "gnmi": GNMI, "ports": listed}])
+    relay = Relay(config, kept.epoch, kept.numberings)
+    relay.on_notification(0, "leaf", neighbour("swp2", "h1", "eth2"))
+    assert relay.on_due(0).renumbered
+    kept.save()
+    cluster = Cluster(tmp_path)
+    cluster.tell(interface("swp1", status="DOWN"), interface("swp2", status="DOWN"))
+    assert cluster.round() == {"h1/rail0": "down"}
+
+
 def test_a_damaged_state_file_is_refused_and_kept(tmp_path):
     text = json.dumps({"version": 1, "epoch": 1, "switches": {"leaf": {"id": 5, "ports": []}}})
     (tmp_path / "relay.json").write_text(text)

@@ -5,6 +5,7 @@ import contextlib
 import subprocess
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import grpc
@@ -221,3 +222,16 @@ def test_a_corrupting_port_is_found_through_a_server_that_is_not_ours(files):
         relay.on_notification(0, "leaf", each)
     relay.on_due(0)
     assert list(relay.survey.faults) == [("leaf", "Et1/1", "h1/eth2", "gnmi", "degraded")]
+
+
+def test_a_switch_without_tls_is_never_sent_the_password(files):
+    server = grpc.server(ThreadPoolExecutor(1))
+    calls = []
+    _unserialized(Odd(calls.append), server)
+    number = server.add_insecure_port("127.0.0.1:0")
+    server.start()
+    try:
+        client, _ = follow(settings(files, number), lambda client, _: client.problem)
+    finally:
+        server.stop(0).wait()
+    assert (client.problem, calls) == ("it does not speak TLS on this port", [])
