@@ -115,6 +115,9 @@ class Subscriber:
         except TimeoutError:
             return f"it has sent no update for {self._patience_s:g}s", ""
         except grpc.aio.AioRpcError as error:
+            if error.code() == _CODE.INTERNAL and "from Core" in (error.details() or ""):
+                # grpc loses the status of a call that ends while our request is being written.
+                return self.problem or "it ended the call at once, and may refuse the login", ""
             return _explain(error.code(), error.details() or "", credentials.password)
         return "it ended the subscription", ""
 

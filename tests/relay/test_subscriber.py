@@ -110,12 +110,14 @@ def test_a_subscription_brings_ports_and_neighbours(files, encoding):
 )
 def test_wrong_credentials_are_named_once(files, caplog, identity, changes, words):
     with serving(files, identity=identity) as number:
-        _, delivered = follow(settings(files, number, **changes), lambda got, _: got.failures > 2)
-    [warning] = caplog.messages
-    assert words in warning
+        _, delivered = follow(
+            settings(files, number, **changes),
+            lambda client, _: client.failures > 2 and words in client.problem,
+        )
+    assert caplog.text.count(words) == 1
     assert not delivered
-    assert PASSWORD not in warning
-    assert "staple" not in warning
+    assert PASSWORD not in caplog.text
+    assert "staple" not in caplog.text
 
 
 def test_it_returns_after_a_restart_and_takes_up_a_new_password(files):
@@ -136,7 +138,7 @@ def test_it_returns_after_a_restart_and_takes_up_a_new_password(files):
 
 class Odd(gnmi.Target):
     def __init__(self, behave):
-        self.Subscribe = lambda _, context: behave(context)
+        self.Subscribe = lambda requests, context: next(requests) and behave(context)
 
 
 def test_a_message_that_does_not_parse_is_skipped_and_silence_ends_the_stream(files, monkeypatch):
