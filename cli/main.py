@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from railguard.cli import agents, bench, demo, faults, lab, plan, relay, replay
+from railguard.cli import agents, bench, demo, faults, inspect, lab, plan, relay, replay
 from railguard.cli.errors import reporting_errors
 
 
@@ -29,6 +29,7 @@ class _Faultctl(click.Group):
         agents.events,
         agents.reset,
         relay.relay,
+        inspect.inspect,
         replay.replay,
         plan.plan,
         bench.bench,
