@@ -165,6 +165,7 @@ def _agent_config(layout: Layout, topology: Topology, host: str) -> dict[str, An
         "version": 1,
         "name": host,
         "mode": "protect",
+        "cross_rails": not topology.separate_rails,
         "key_file": str(layout.key_file),
         "state_dir": str(layout.file(host, "state")),
         "discover": [str(end.addresses[0].ip) for end in rails],

@@ -137,8 +137,7 @@ def test_probes_that_return_on_another_nic_prove_nothing_and_move_nothing(lab):
 
 def test_a_mixed_fabric_of_separate_rails_moves_both_ends_to_the_rail_that_they_share():
     shape = {"rails": 3, "spines": 1, "hosts_per_tor": 1, "ipv4": False}
-    settings = SHORT_TESTS | {"cross_rails": False}
-    with make_lab(settings, plain_tors=["tor3", "tor4"], separate_rails=True, **shape) as lab:
+    with make_lab(SHORT_TESTS, plain_tors=["tor3", "tor4"], separate_rails=True, **shape) as lab:
         kinds = [
             [each["switch_kind"] for each in lab.agent(h).status()["rails"]] for h in ("h0", "h1")
         ]

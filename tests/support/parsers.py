@@ -12,7 +12,7 @@ from google.protobuf.message import DecodeError
 from pygnmi.spec.v080.gnmi_pb2 import Notification
 
 from railguard.bpf.structs import MAX_RAILS
-from railguard.bpf.wire import announcement, assignments, bitmap, link, reports
+from railguard.bpf.wire import announcement, assignments, bitmap, link, receipts, reports
 from railguard.bpf.wire.announcement import Announcement, RailNotice
 from railguard.bpf.wire.channel import Challenge, Channel, Kind, Message
 from railguard.bpf.wire.codec import NAME, MalformedError
@@ -88,6 +88,23 @@ def check_bitmap(data):
 
 def check_reports(data):
     return bool(_round_trip(reports.decode, lambda each: b"".join(reports.encode(each)), data))
+
+
+def make_receipts(rng):
+    def receipt():
+        pool = rng.choice((IPV4, IPV6))
+        *received, sent, lost = (number(rng, 32) for _ in range(6))
+        own, peer = (ip_address(rng.choice(pool)) for _ in range(2))
+        asks, serial = rng.random() < 0.5, number(rng, 64)
+        return receipts.Receipt(own, peer, asks, serial, tuple(received), sent, lost)
+
+    return receipts.encode(receipt() for _ in range(rng.randint(1, 4)))
+
+
+def check_receipts(data):
+    told = _round_trip(receipts.decode, receipts.encode, data)
+    assert all(each.own.version == each.peer.version for each in told or ())
+    return bool(told)
 
 
 def check_announcement(data):
@@ -272,6 +289,7 @@ PARSERS = {
     "envelope": (make_envelope, check_envelope),
     "announcement": (make_announcement, check_announcement),
     "reports": (make_reports, check_reports),
+    "receipts": (make_receipts, check_receipts),
     "bitmap": (lambda rng: bitmap.encode(make_bitmap(rng)), check_bitmap),
     "echo": (make_echo, check_echo),
     "links": (make_links, check_links),
