@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from railguard.agent.core import evidence as seen
-from railguard.agent.core import rail
+from railguard.agent.core import losses
 from railguard.agent.recording import file, recorder
 from railguard.agent.recording.codec import codec_for
 from railguard.agent.recording.recorder import Recorder, RecordingConfig
@@ -106,7 +106,7 @@ def test_a_replay_gives_the_same_verdicts(recorded):
 
 
 def test_a_core_that_decides_otherwise_is_found_out(recorded, monkeypatch):
-    monkeypatch.setattr(rail, "DEGRADED_EVENTS", 20)
+    monkeypatch.setattr(losses, "DEGRADED_EVENTS", 20)
     result = run(recorded[0])
     assert result.exit_code == 3
     assert "recorded: rail0 is degraded" in result.stderr
