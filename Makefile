@@ -4,7 +4,7 @@ PACKAGES := agent bpf cli collective common fabric switchsim
 NATIVE := $(wildcard bpf/c/* switchsim/c/*)
 BENCHMARKS ?= failover datapath cost flood restarts simulation planner collectives
 
-.PHONY: setup system-packages demo test lint format clean
+.PHONY: setup system-packages demo test test-vm lint format clean
 .PHONY: bench bench-failover bench-collectives simulate soak soak-agent fuzz
 
 setup: .venv/installed
@@ -23,6 +23,10 @@ demo: setup
 
 test: setup
 	$(BIN)/pytest
+
+test-vm: setup
+	scripts/guest-image 6.1 6.12
+	$(BIN)/pytest --vm tests/vm
 
 # mypy cannot follow an editable install, so it is shown the folders under their import name.
 lint: setup
