@@ -11,6 +11,7 @@ from pyroute2 import NetlinkError
 
 from railguard.agent.host.plumbing import Plumbing
 from railguard.agent.host.sampler import nic_folder, read_number
+from railguard.bpf import softroce
 from railguard.bpf.datapath import Datapath
 from railguard.common import netlink
 
@@ -36,6 +37,7 @@ class Upkeep:
         self._failure: str | None = None
 
     def sync(self) -> None:
+        softroce.hide_local_drops(self._datapath.object)
         for slot, nic in enumerate(self._plumbing.nics):
             mtu = read_number(nic_folder(nic) / "mtu") or nic.mtu
             self._plumbing.set_mtu(slot, mtu)

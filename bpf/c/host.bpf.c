@@ -10,6 +10,7 @@
  * tc programs pass a packet with TC_ACT_UNSPEC, so that others' filters still run.
  */
 #include "shortcut.h"
+#include "softroce.h"
 #include "steer.h"
 
 char LICENSE[] SEC("license") = "Dual MIT/GPL";
@@ -56,6 +57,8 @@ __noinline int rg_transmit_any(struct __sk_buff *skb)
 SEC("tc")
 int rg_transmit(struct __sk_buff *skb)
 {
+	if (needs_second_pass(skb))
+		return bpf_redirect(skb->ifindex, 0);
 	return shortcut_transmit(skb) ? TC_ACT_UNSPEC : rg_transmit_any(skb);
 }
 
