@@ -51,7 +51,16 @@ class Config:
 def read_config(path: Path) -> Config:
     """Raises ConfigError. Looks at nothing on the host but its name and its groups."""
     top = read_table(path).allow(
-        *("version", "name", "mode", "key_file", "state_dir", "discover", "recording", "cross_rails"),
+        *(
+            "version",
+            "name",
+            "mode",
+            "key_file",
+            "state_dir",
+            "discover",
+            "recording",
+            "cross_rails",
+        ),
         *("control", "metrics", "journal", "detection", "detour", "failback", "rails", "peers"),
     )
     top.integer("version", VERSION, VERSION, VERSION)

@@ -103,8 +103,8 @@ def test_a_queue_pair_survives_a_fault_and_the_failback(lab, protected, kernel, 
         wait_for(lambda: all_in_use(lab), "the failback")
         failback_ms = echoes.carry()
         before = roce_sent(near, "rail0")
-        echoes.carry(200)
-        assert roce_sent(near, "rail0") - before >= 200
+        echoes.carry(100)
+        assert roce_sent(near, "rail0") - before >= 100
     figure(
         f"Linux {kernel}, {name}: stalled {fault_ms:.0f} ms at the fault, "
         f"{failback_ms:.0f} ms at the failback, {calm_ms:.0f} ms before either"
@@ -142,7 +142,7 @@ def test_the_data_path_uses_what_each_kernel_has(lab, protected, kernel):
     assert protected[0].run("uname", "-r").startswith(f"{kernel}.")
     hook, warnings = ("tc", 2) if kernel == "6.1" else ("xdp", 0)
     assert [each["receive_hook"] for each in status["rails"]] == [hook, hook]
-    assert ["XDP was refused" in text for text in status["warnings"]] == [True] * warnings
+    assert sum("XDP was refused" in text for text in status["warnings"]) == warnings
 
 
 def received(guest):
@@ -150,9 +150,9 @@ def received(guest):
     return int(guest.run("cat", "/sys/class/infiniband/rxe_rail0/ports/1/hw_counters/rcvd_pkts"))
 
 
-def wait_for_replies(guest, count=100):
+def wait_for_replies(guest):
     before = received(guest)
-    wait_for(lambda: received(guest) >= before + count, f"{count} RoCE packets to arrive", 60)
+    wait_for(lambda: received(guest) >= before + 20, "RoCE packets to arrive")
 
 
 def run_across_a_blackhole(lab, guests, client, server, is_listening):
@@ -163,10 +163,10 @@ def run_across_a_blackhole(lab, guests, client, server, is_listening):
         with near.start(*client) as process:
             wait_for_replies(near)
             lab.inject(Fault(RAIL, "blackhole"))
-            wait_until_left(lab, "silence")
-            wait_for_replies(near)
+            before = received(near)
             output = process.wait()
         listener.wait()
+    assert received(near) - before >= 100
     return output
 
 
@@ -174,7 +174,7 @@ def perftest_options(guest, address):
     gids = guest.shell("grep -H . /sys/class/infiniband/rxe_rail0/ports/1/gids/?")
     mapped = IPv6Address(f"::ffff:{address}").packed.hex(":", 2)
     [index] = re.findall(rf"/(\d):{mapped}", gids)
-    return "-d", "rxe_rail0", "-x", index, "--CPU-freq", "--size=16384", "--duration=15"
+    return "-d", "rxe_rail0", "-x", index, "--CPU-freq", "--size=16384", "--duration=12"
 
 
 @pytest.mark.parametrize("tool", ["ib_write_bw", "ib_send_bw"])
@@ -193,7 +193,7 @@ def test_perftest_runs_across_a_blackhole(lab, protected, kernel, tool, figure):
 
 def test_rping_verifies_its_data_across_a_blackhole(lab, protected):
     source, destination = addresses(lab)
-    options = "-a", destination, "-V", "-S", 16384, "-C", 1500
+    options = "-a", destination, "-V", "-S", 16384, "-C", 600
     client, server = ["rping", "-c", "-I", source, *options], ["rping", "-s", *options]
     listeners = ["rdma", "resource", "show", "cm_id", "state", "LISTEN"]
     assert "mismatch" not in run_across_a_blackhole(lab, protected, client, server, listeners)

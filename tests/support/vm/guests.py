@@ -32,15 +32,21 @@ _OWN_ADDRESS = "198.19.255.254/24"
 _AGENT_PID, _AGENT_LOG = "/run/agent.pid", "/run/agent.log"
 # A guest would take minutes to compile the agent's modules, so this machine does it.
 _BYTECODE = {"PYTHONPYCACHEPREFIX": str(CACHE / "bytecode")}
+# Testing a rail takes all of an emulated CPU, and in real time would leave none to Soft-RoCE.
+_NOT_IN_REAL_TIME = "setpriv", "--bounding-set=-sys_nice"
+# A rail then returns after 2,500 clean packets, not 10,000.
+SETTINGS = QUICK_FAILBACK | {"detection": {"degraded_loss": "0.4%"}}
 
 
 def wait_for(condition, what, timeout_s=PATIENCE_S):
     """Asks seldom, since each answer takes the guest's only CPU from what is being tested."""
     deadline = time.monotonic() + timeout_s
-    while not (result := condition()):
-        assert time.monotonic() < deadline, f"gave up waiting for {what}"
-        time.sleep(0.25)
-    return result
+    while True:
+        asked = time.monotonic()
+        if result := condition():
+            return result
+        assert asked < deadline, f"gave up waiting for {what}"
+        time.sleep(min(0.25 + 3 * (time.monotonic() - asked), 4))
 
 
 class Process:
@@ -186,7 +192,8 @@ class Guest:
     def _railguardd(self):
         variables = _BYTECODE | {"PYTHONPATH": os.environ.get("PYTHONPATH", "")}
         settings = (f"{name}={value}" for name, value in variables.items())
-        return ["env", *settings, str(SCRIPTS / "railguardd"), "--config", str(self._config)]
+        daemon = [str(SCRIPTS / "railguardd"), "--config", str(self._config)]
+        return [*_NOT_IN_REAL_TIME, "env", *settings, *daemon]
 
     def start_agent(self):
         """With the host's config in the lab's folder, as it is now. Returns once it answers."""
@@ -247,7 +254,7 @@ def boot_guests(lab, kernel):
 
 
 @contextlib.contextmanager
-def guest_lab(kernel, settings=QUICK_FAILBACK, **topology):
+def guest_lab(kernel, settings=SETTINGS, **topology):
     """Yields the lab and its guests: two, unless `hosts` says otherwise."""
     prepare(kernel)
     with make_lab(settings, agents=False, **{"spines": 1, "slow_timers": True} | topology) as lab:

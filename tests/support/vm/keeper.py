@@ -24,7 +24,8 @@ KERNEL_OPTIONS = (
     "console=ttyS0 quiet panic=-1 "
     "no_timer_check tsc=reliable nowatchdog "  # these checks fail when QEMU waits for a core
     # The rest cost much when emulated. At fixed addresses, code is translated only once.
-    "norandmaps mitigations=off init_on_alloc=0 psi=0 cgroup_disable=memory cryptomgr.notests"
+    "norandmaps mitigations=off init_on_alloc=0 psi=0 cgroup_disable=memory cryptomgr.notests "
+    "transparent_hugepage=never"
 )
 
 

@@ -22,9 +22,9 @@
 
 #define PORT		"7471"
 #define WORDS		1024	/* two packets of the largest size */
-#define WINDOW		8
-#define SLOTS		64	/* well over the window: an echo can overtake an acknowledgement */
-#define INTERVAL_MS	10	/* leaves an emulated CPU time for the agent */
+#define WINDOW		32	/* so that later packets, and not the timeout, reveal a loss */
+#define SLOTS		128	/* well over the window: an echo can overtake an acknowledgement */
+#define INTERVAL_MS	30	/* leaves an emulated CPU time for the agent */
 #define RNR_FOR_EVER	7
 
 static struct { uint64_t in[SLOTS][WORDS], out[SLOTS][WORDS]; } buffers;

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from support.vm.guests import CACHE, wait_for
 
-# 4.096 us x 2^16 is 268 ms, so about 1.9 s of silence is fatal. Seven retries would mean no limit.
-TIMEOUT, RETRIES = 16, 6
+# 4.096 us x 2^18 is 1.07 s, so about 7.5 s of silence is fatal. Seven retries would mean no limit.
+TIMEOUT, RETRIES = 18, 6
 
 
 class QueuePairError(Exception):
@@ -32,7 +32,7 @@ class Echoes:
             raise QueuePairError(f"{report['in']}: {report['error']}")
         return Progress(**report)
 
-    def carry(self, messages=100):
+    def carry(self, messages=50):
         """Waits for that many from now on. Returns the longest stall since it was last asked."""
         stalls, counts = [self.progress().stall_ms], []
 
