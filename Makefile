@@ -12,17 +12,21 @@ setup: .venv/installed
 system-packages:
 	@scripts/system-packages
 
-# Installing is what compiles the BPF objects and the traffic tool.
+# Installing is what compiles the BPF objects and the traffic tool. A lab starts a dozen
+# interpreters, which are slow without bytecode, and some environments forbid them to write it.
 .venv/installed: pyproject.toml setup.py $(NATIVE) | system-packages
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --editable '.[dev]'
+	$(BIN)/python -m compileall -q $(PACKAGES)
 	touch $@
 
 demo: setup
 	$(BIN)/faultctl demo
 
+# Labs and guests need the machine to themselves. The other tests share out its cores.
 test: setup
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --ignore tests/lab --ignore tests/vm
+	$(BIN)/pytest tests/lab tests/vm
 
 test-vm: setup
 	scripts/guest-image 6.1 6.12
