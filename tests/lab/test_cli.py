@@ -33,10 +33,10 @@ def traces_of(layout):
 
 
 def start_up(layout):
+    """A shell's background job ignores SIGINT, and would hand that down."""
     environment = os.environ | {"FAULTCTL_LAB": layout.name}
-    return subprocess.Popen(
-        [SCRIPTS / "faultctl", "lab", "up"], env=environment, stderr=subprocess.DEVNULL
-    )
+    command = ["env", "--default-signal=INT", SCRIPTS / "faultctl", "lab", "up"]
+    return subprocess.Popen(command, env=environment, stderr=subprocess.DEVNULL)
 
 
 def test_the_readmes_tour_runs(layout):
