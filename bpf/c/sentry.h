@@ -210,9 +210,10 @@ static __always_inline bool is_clone(void)
 
 /*
  * The clone may still have a checksum to be filled in, but that lands past the
- * link header, in bytes that the switch does not read.
+ * link header, in bytes that the switch does not read. Global, so that its stack
+ * is not added to rg_write_loop's: Linux 6.1 would find the sum too large.
  */
-static __always_inline long write_probe(struct __sk_buff *skb, __u32 slot, __u32 number)
+__noinline int rg_write_probe(struct __sk_buff *skb, __u32 slot, __u32 number)
 {
 	struct rg_sentry *sentry = sentry_at(slot);
 	struct ethhdr eth = { .h_proto = bpf_htons(RG_ETH_P_LINK) };
@@ -236,7 +237,7 @@ __noinline int rg_make_probe(struct __sk_buff *skb, __u32 slot)
 
 	if (rail_at(slot)->plain ?
 		    rg_write_loop(skb, slot, place, new_nonce(sentry, RG_ASKER_DATA, place)) :
-		    write_probe(skb, slot, place))
+		    rg_write_probe(skb, slot, place))
 		return finish(TC_ACT_SHOT, RG_REASON_REWRITE_FAILED);
 	skb->priority = CONTROL_PRIORITY;
 	return finish(TC_ACT_UNSPEC, RG_REASON_PROBE);

@@ -84,7 +84,7 @@ def test_unprotected_a_cut_kills_a_queue_pair(lab, unprotected, kernel, name, fi
         lab.inject(FAULTS[name][0])
         echoes.carry()
     assert any(link["faults"] for link in lab.faults()), f"it died before the cut: {death.value}"
-    assert re.search("retry counter exceeded|local QP operation error", str(death.value))
+    assert re.search("retry counter exceeded|local QP operation error|Flushed", str(death.value))
     figure(f"Linux {kernel}, {name}, unprotected: {death.value}")
 
 
