@@ -10,7 +10,8 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 GUEST_TESTS = Path(__file__).parent / "vm"
-SHORT_GUEST_TEST = "test_a_queue_pair_survives_a_fault_and_the_failback[6.12-carrier]"
+# On the oldest kernel, whose verifier refuses the most.
+SHORT_GUEST_TEST = "test_a_queue_pair_survives_a_fault_and_the_failback[6.1-carrier]"
 
 
 def pytest_addoption(parser):
