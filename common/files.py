@@ -20,6 +20,22 @@ def write_atomically(path: Path, text: str, *, durable: bool = False) -> None:
     scratch.replace(path)
 
 
+def read_bounded(path: Path, max_bytes: int, refusal: type[RailguardError]) -> bytes:
+    """A user's file. Raises `refusal` if it cannot be read, or is larger."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(max_bytes + 1)
+    except OSError as error:
+        raise refusal(unreadable(path, error)) from error
+    if len(data) > max_bytes:
+        raise refusal(f"{path} is larger than {max_bytes >> 20} MiB; is it the right file?")
+    return data
+
+
+def unreadable(path: Path, error: OSError) -> str:
+    return f"cannot read {path}: {error.strerror}; check the path"
+
+
 def to_json(value: object) -> str:
     """Piece by piece. json.dumps() would keep every other thread waiting until it had finished."""
     text = io.StringIO()

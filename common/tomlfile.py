@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from railguard.common.errors import ConfigError, UsageError
+from railguard.common.files import read_bounded
 
 MAX_BYTES = 16 << 20
 
@@ -101,13 +102,7 @@ def one_of(choices: Collection[str]) -> Callable[[str], str]:
 
 
 def read_table(path: Path) -> Table:
-    try:
-        with path.open("rb") as file:
-            data = file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise ConfigError(f"cannot read {path}: {error.strerror}; check the path") from error
-    if len(data) > MAX_BYTES:
-        raise ConfigError(f"{path} is larger than {MAX_BYTES >> 20} MiB; is it the right file?")
+    data = read_bounded(path, MAX_BYTES, ConfigError)
     utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
         return Table(tomllib.loads(data.decode("utf-16" if utf16 else "utf-8-sig")), f"{path}: ")

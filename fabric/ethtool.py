@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 from railguard.common.errors import RailguardError
+from railguard.common.files import read_bounded
 
 MAX_BYTES = 4 << 20
 
@@ -37,13 +38,7 @@ def parse_statistics(text: str) -> dict[str, int | None]:
 
 
 def read_statistics(path: Path) -> dict[str, int | None]:
-    try:
-        with path.open("rb") as file:
-            data = file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise RailguardError(f"cannot read {path}: {error.strerror}; check the path") from error
-    if len(data) > MAX_BYTES:
-        raise RailguardError(f"{path} is larger than {MAX_BYTES >> 20} MiB; is it the right file?")
+    data = read_bounded(path, MAX_BYTES, RailguardError)
     utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
         return parse_statistics(data.decode("utf-16" if utf16 else "utf-8-sig", "replace"))

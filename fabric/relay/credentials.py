@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from railguard.common.errors import ConfigError
+from railguard.common.files import read_bounded, unreadable
 from railguard.fabric.relay.config import GnmiConfig
 
 MAX_BYTES = 1 << 20
@@ -62,10 +63,6 @@ def _read(path: Path, secret: bool = False) -> bytes:
             raise ConfigError(f"{path} is not a file")
         if secret and path.stat().st_mode & 0o077:
             raise ConfigError(f"{path} is open to other users; run `chmod 600 {path}`")
-        with path.open("rb") as file:
-            data = file.read(MAX_BYTES + 1)
     except OSError as error:
-        raise ConfigError(f"cannot read {path}: {error.strerror}; check the path") from error
-    if len(data) > MAX_BYTES:
-        raise ConfigError(f"{path} is larger than {MAX_BYTES >> 20} MiB; is it the right file?")
-    return data
+        raise ConfigError(unreadable(path, error)) from error
+    return read_bounded(path, MAX_BYTES, ConfigError)
