@@ -18,6 +18,7 @@ from railguard.agent.host.tables import Tables
 from railguard.agent.loops import Loops
 from railguard.bpf.datapath import Datapath
 from railguard.bpf.wire.link import family_of
+from railguard.common import sockets
 from railguard.common.units import SECOND
 
 log = logging.getLogger(__name__)
@@ -60,9 +61,10 @@ class Gateways:
 
     def try_sizes_forever(self) -> None:
         senders = [Loops(nic, slot, self._datapath) for slot, nic in enumerate(self._nics)]
+        socks = [sockets.probe_socket(nic.name, 0) for nic in self._nics]
         tests = [MtuTest() for _ in senders]
         while True:
-            sizes = [sender.send_pair() for sender in senders]
+            sizes = list(map(Loops.send_pair, senders, socks))
             time.sleep(min(test.period_ns for test in tests) / SECOND)
             before = findings(tests)
             for sender, test, size in zip(senders, tests, sizes, strict=True):

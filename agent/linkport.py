@@ -3,7 +3,6 @@
 import contextlib
 import errno
 import os
-import socket
 import time
 from collections.abc import Iterator
 
@@ -28,11 +27,8 @@ class LinkPort:
         self.canary = Canary()
         self._nic = nic
         self._mtu = nic.mtu
-        # Probes pass the qdisc by, so that no queue of data can make a live link look dead.
-        self.socket = _packet_socket(nic, link.ETHERTYPE)
-        self.socket.setsockopt(*sockets.BYPASS_QDISC)
-        self.socket.setsockopt(socket.SOL_SOCKET, socket.SO_PRIORITY, sockets.CONTROL_PRIORITY)
-        self._tests = _packet_socket(nic, 0)  # these go as data does, and are marked like it
+        self.socket = sockets.probe_socket(nic.name, link.ETHERTYPE)
+        self._tests = sockets.packet_socket(nic.name, 0)  # these go as data does, and are marked
         self._open: dict[bytes, tuple[int, int]] = {}
         self._sent_packets: int | None = None
         self._loops = loops
@@ -109,10 +105,3 @@ class LinkPort:
                 yield *probe, echo
             else:
                 self.rejected += 1
-
-
-def _packet_socket(nic: Nic, ethertype: int) -> socket.socket:
-    sock = socket.socket(socket.AF_PACKET, socket.SOCK_RAW)
-    sock.setblocking(False)
-    sock.bind((nic.name, ethertype))
-    return sock

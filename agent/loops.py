@@ -9,7 +9,6 @@ from railguard.bpf.datapath import Datapath
 from railguard.bpf.structs import LOOP_TEST, OPEN_PROBES, Asker
 from railguard.bpf.wire import loop
 from railguard.bpf.wire.link import family_of
-from railguard.common import sockets
 
 _SAFE_BYTES = 1280
 
@@ -22,11 +21,6 @@ class Loops:
         self._sentry = datapath.sentries.rails[slot]
         self._mtu = Gauge(nic_folder(nic) / "mtu")
         self._strays = 0
-        self.socket = socket.socket(socket.AF_PACKET, socket.SOCK_RAW)
-        self.socket.setblocking(False)
-        self.socket.bind((nic.name, 0))
-        self.socket.setsockopt(*sockets.BYPASS_QDISC)
-        self.socket.setsockopt(socket.SOL_SOCKET, socket.SO_PRIORITY, sockets.CONTROL_PRIORITY)
 
     @property
     def are_the_only_probes(self) -> bool:
@@ -42,15 +36,15 @@ class Loops:
         sentry.test_nonce = sentry.test_nonce or _nonce()
         return self._frame(LOOP_TEST | colour, sentry.test_nonce, size)
 
-    def send_pair(self) -> int | None:
+    def send_pair(self, sock: socket.socket) -> int | None:
         """A full-size loop and a small one. Returns that size, if both have left."""
         size = self._mtu.read()
         large, small = self._asking(Asker.SIZES, 1, size or 0), self._asking(Asker.SIZES, 0)
         if not (size and large and small):
             return None
         try:
-            self.socket.send(large)
-            self.socket.send(small)
+            sock.send(large)
+            sock.send(small)
         except OSError:
             return None
         return size

@@ -36,6 +36,21 @@ def message_socket(address: IPv4Address | IPv6Address, interface: str | None) ->
     return sock
 
 
+def packet_socket(interface: str, ethertype: int) -> socket.socket:
+    sock = socket.socket(socket.AF_PACKET, socket.SOCK_RAW)
+    sock.setblocking(False)
+    sock.bind((interface, ethertype))
+    return sock
+
+
+def probe_socket(interface: str, ethertype: int) -> socket.socket:
+    """It passes the qdisc by, so that no queue of data can make a live link look dead."""
+    sock = packet_socket(interface, ethertype)
+    sock.setsockopt(*BYPASS_QDISC)
+    sock.setsockopt(socket.SOL_SOCKET, socket.SO_PRIORITY, CONTROL_PRIORITY)
+    return sock
+
+
 def send(sock: socket.socket, datagram: bytes, address: str) -> None:
     """A message that cannot leave is one more lost message, and every message is repeated."""
     with contextlib.suppress(OSError):
