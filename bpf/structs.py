@@ -1,4 +1,4 @@
-"""Python's view of bpf/c/shared.h. A test compares it with the objects' BTF."""
+"""Python's view of bpf/c/*_layout.h. A test compares it with the objects' BTF."""
 
 import ctypes
 from ctypes import c_uint8, c_uint16, c_uint32, c_uint64

@@ -4,6 +4,7 @@
  * fabric asks for pauses (switchsim/buffers.py). This is the shaper's classifier, so it runs
  * only on a port that has a queue, under that queue's lock. It shares no map with any detector.
  */
+#include "injector_layout.h"
 #include "queue.h"
 
 char LICENSE[] SEC("license") = "Dual MIT/GPL";

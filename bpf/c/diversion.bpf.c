@@ -4,6 +4,7 @@
  * delay, and then into a patch cord to another port. What comes out of a tap or a cord enters
  * the port's filters from the top, with a mark that says how far it has come.
  */
+#include "injector_layout.h"
 #include "queue.h"
 
 char LICENSE[] SEC("license") = "Dual MIT/GPL";

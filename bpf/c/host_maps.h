@@ -2,6 +2,7 @@
 /* The host's maps, and counting into them. */
 #pragma once
 
+#include "host_layout.h"
 #include "mark.h"
 
 const volatile struct rg_features features SEC(".rodata.config");

@@ -3,6 +3,7 @@
  * The lab's faulty wire. It sits at the upper end of each link, outside the
  * switch's pipeline, and shares no map with any detector.
  */
+#include "injector_layout.h"
 #include "mark.h"
 #include "queue.h"
 

@@ -18,7 +18,7 @@
 #include <bpf/bpf_endian.h>
 #include <bpf/bpf_helpers.h>
 
-#include "shared.h"
+#include "wire.h"
 
 #define MAX_VLAN_TAGS	2
 #define MAX_HEADERS	192	/* two tags and a wrapped packet's headers, with IP options */

@@ -5,6 +5,7 @@
 #include <bpf/bpf_core_read.h>
 
 #include "packet.h"
+#include "switch_layout.h"
 
 #define CONTROL_CLASS	0x10010
 #define DATA_CLASS	0x10020

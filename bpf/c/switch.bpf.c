@@ -11,6 +11,7 @@
  * Every packet here is one frame on the wire: the lab turns GRO and TSO off.
  */
 #include "mark.h"
+#include "switch_layout.h"
 
 char LICENSE[] SEC("license") = "Dual MIT/GPL";
 

@@ -54,7 +54,8 @@ def test_enums_have_the_values_that_the_compiler_gives(tmp_path, enum, prefix):
     count = (
         "" if enum is structs.PortFlag else f'_Static_assert({prefix[:-1]}S == {len(enum)}, "");'
     )
-    (tmp_path / "check.c").write_text(f'#include "shared.h"\n{checks}{count}')
+    layouts = "".join(f'#include "{each}_layout.h"\n' for each in ("host", "switch"))
+    (tmp_path / "check.c").write_text(layouts + checks + count)
     command = ["cc", "-fsyntax-only", "-I", OBJECTS.parent / "c", tmp_path / "check.c"]
     result = subprocess.run(command, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr

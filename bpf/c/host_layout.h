@@ -1,15 +1,11 @@
 /* SPDX-License-Identifier: MIT */
-/*
- * Wire formats and map layouts shared by the programs and by Python.
- * bpf/structs.py mirrors this file; a test holds the two together through BTF.
- */
+/* What the host's maps hold. bpf/structs.py mirrors it. */
 #pragma once
 
-#include <linux/types.h>
+#include "terms.h"
 
 #define RG_MAX_RAILS	16
 #define RG_MAX_PEERS	16384
-#define RG_COLOURS	4
 #define RG_BUCKETS	64
 #define RG_TALKERS	128
 #define RG_OPEN_PROBES	8
@@ -24,121 +20,8 @@
 #define RG_MAX_BEHIND	4	/* prefixes, for each rail of a gateway */
 #define RG_FLOW_IDLE_NS	100000000	/* a flow that resumes after this long calls the agent */
 
-#define RG_ROCE_PORT	4791
-#define RG_STEER_PORT	14791
-#define RG_MESSAGE_PORT	14792
-#define RG_ETH_P_LINK	0x88b5	/* IEEE 802 local experimental EtherType 1 */
-#define RG_WIRE_VERSION	1
-
-/* A mark is three bits: this one, and a colour in the two below it. */
-#define RG_MARKED	0x4
-#define RG_MARK_MASK	0x7
-
-/* In the lab a link owns four consecutive interface indexes on its switch. */
-#define RG_LINK_SHIFT	2
-#define RG_FIRST_LINK	1024
-#define RG_UPLINK	3	/* the one of them that a ToR's end of a fabric link has */
-#define RG_LAB_LINKS	1024
-#define RG_FEEDERS	512
-
-enum rg_family { RG_IPV4, RG_IPV6, RG_FAMILIES };
-enum rg_direction { RG_TX, RG_RX, RG_DIRECTIONS };	/* as the host sees them */
-
-/* ---- On the wire ---- */
-
-/* Between the outer UDP header and a steered packet. */
-struct rg_shim {
-	__u8 version;
-	__u8 reserved0;
-	__u8 mark;
-	__u8 reserved1;
-};
-
-enum rg_link_type {
-	RG_PROBE = 1,
-	RG_ECHO,
-	RG_HEARTBEAT,
-	RG_HEARTBEAT_ECHO,
-	RG_TEST,
-	RG_GOODBYE,
-};
-
-/* Opens every frame of EtherType RG_ETH_P_LINK. */
-struct rg_link {
-	__be16 magic;
-	__u8 version;
-	__u8 type;
-	__u8 mark;	/* a test frame's own; in a probe, the one for the switch, or 0 for no change */
-	__u8 sentry;	/* not 0: a sentry asks for an echo, and its nonce is nonce[1] */
-	__u8 reserved[2];
-	__u32 nonce[2];	/* opaque */
-};
-
-#define RG_LINK_MAGIC	0x5247
-
-/* The host's side of one closed colour. `count` is net of losses reported before. */
-struct rg_tally {
-	__be32 count;
-	__be32 packets;	/* 0: no evidence from this colour */
-};
-
-/* Follows rg_link in a probe, and comes back filled in as its echo. */
-struct rg_probe {
-	__u8 heartbeats;	/* low byte of the number that the host has received */
-	__u8 tally_id;		/* changes with each new tally; 0: none */
-	__u8 tally_colour;
-	__u8 reserved;
-	struct rg_tally tally[RG_DIRECTIONS];
-	__be32 switch_id;
-	__be32 boot;		/* changes when the switch's counters restart */
-	__be32 port;
-	__be32 count[RG_DIRECTIONS][RG_COLOURS];
-};
-
-/* A datagram to RG_MESSAGE_PORT. Only the token's owner and its peers can compute it. */
-struct rg_flare {
-	__be32 magic;
-	__u8 token[16];
-};
-
-#define RG_FLARE_MAGIC	0x52460100	/* "RF", and the version */
-
-/* A datagram from and to the host's own address and RG_MESSAGE_PORT. See loop.h. */
-struct rg_loop {
-	__be32 magic;
-	__u32 nonce;	/* opaque */
-	__u8 spoilt[2];	/* by a NIC that finishes the checksum of the TCP packet that this was */
-	__u8 place;	/* of its nonce; or RG_LOOP_TEST and a colour */
-	__u8 reserved[9];
-};
-
-#define RG_LOOP_MAGIC	0x524c0100	/* "RL", and the version */
-#define RG_LOOP_TEST	0x80
-
-/*
- * A datagram from and to RG_MESSAGE_PORT, right after an IPv6 header whose destination holds
- * segments. It has no checksum, so switches can write to it. See segments.h.
- */
-struct rg_path_probe {
-	__be32 magic;
-	__u32 cookie;		/* these three are opaque to all but the sender */
-	__u32 nonce;
-	__u32 sent_ns;
-	__be32 spare_kbit;	/* a smart switch lowers it to what its fabric port has to spare, */
-	__be32 load_kbit;	/* and then writes that port's load; neither in an echo */
-	__be32 marks;		/* in the echo: packets from this source that came marked CE */
-	__be32 back[4];		/* the echo's destination */
-	__be32 recipient[4];	/* an address of the host that is to echo it */
-};
-
-#define RG_PATH_PROBE_MAGIC	0x52500101	/* "RP", the version, and which of the two */
-#define RG_PATH_ECHO_MAGIC	0x52500102
-#define RG_UNSTAMPED		0xffffffff
-
 /* Who keeps a probe's nonce. */
 enum rg_asker { RG_ASKER_DATA, RG_ASKER_HEARTBEAT, RG_ASKER_AGENT, RG_ASKER_SIZES, RG_ASKERS };
-
-/* ---- The host's maps ---- */
 
 /* Fixed when the programs are loaded. */
 struct rg_features {
@@ -157,11 +40,6 @@ struct rg_drill {
 	__u32 in_tc;	/* that rail receives in tc */
 	__u64 until_ns;
 	__u64 threshold[RG_DIRECTIONS];	/* the share to drop, out of 2^32 */
-};
-
-/* IPv4 addresses are stored IPv4-mapped. All zeros: none. */
-struct rg_address {
-	__be32 word[4];
 };
 
 /* A pair of addresses whose packets are counted end to end. Digests; zeros: none. */
@@ -400,113 +278,4 @@ struct rg_cpu {
 	__u64 opcodes[RG_DIRECTIONS][256];
 	__u64 reasons[RG_REASONS];
 	__u64 cloning;	/* the clone comes through rg_transmit before the call that makes it returns */
-};
-
-/* ---- The switch's map ---- */
-
-enum rg_port_flag {
-	RG_PORT_MANAGED		= 1 << 0,	/* the host runs our data path */
-	RG_PORT_TX_DEAD		= 1 << 1,
-	RG_PORT_RX_DEAD		= 1 << 2,
-	RG_PORT_TX_LOSSY	= 1 << 3,
-	RG_PORT_RX_LOSSY	= 1 << 4,
-};
-
-/* All that the pipeline knows of a port. */
-struct rg_port {
-	__u32 count[RG_DIRECTIONS][RG_COLOURS];
-	__u32 flags;
-	__u32 nonce;
-	__u16 score[RG_DIRECTIONS];
-	__u8 events[RG_DIRECTIONS];
-	__u8 mark;
-	__u8 tally_id;
-	__u8 heartbeats;	/* the host's count, from its last probe */
-	__u8 unanswered;	/* heartbeats sent since one was known to arrive */
-	__u8 quiet;		/* heartbeats sent since anything came from the host */
-	__u8 reserved;
-	__u32 malformed;
-};
-
-struct rg_switch {
-	__u32 boot;
-	__u16 id;
-	__u16 first_link;
-	__u16 smart;
-	__u8 mac[6];	/* the source of its link frames */
-};
-
-/* LOCAL: on an access port, for which only hosts under the same ToR have data waiting. */
-enum rg_alarm { RG_ALARM_NONE, RG_ALARM_LOCAL, RG_ALARM_URGENT, RG_ALARMS };
-
-/* What it knows of a port's egress queue. See egress.bpf.c. */
-struct rg_watch {
-	__u16 danger;	/* the depth at which the queue pauses or drops; 0: there is none */
-	__u16 trail;	/* its depth of late, in quarters of a packet */
-	__u16 tick;
-	__u8 raised;	/* since the control process last cleared this */
-	__u8 known;	/* to the control process, which need not be woken for as much again */
-};
-
-/* And besides, of a fabric port. */
-struct rg_meter {
-	__u32 speed_kbit;
-	__u32 paused;
-	__u32 tick;
-	__u32 bytes;	/* in that tick */
-	__u32 fast_kbit;
-	__u32 slow_kbit;
-};
-
-struct rg_egress {
-	__u32 access_ports;
-	__u32 horizon_ticks;	/* 0: never warn */
-	__u8 port_of_link[RG_LAB_LINKS];
-};
-
-/* ---- The injector's maps ---- */
-
-/* In packets. See buffer.bpf.c. */
-struct rg_thresholds {
-	__u32 first_ring;
-	__u32 ecn_min;
-	__u32 ecn_max;
-	__u32 ecn_step;	/* what each packet above ecn_min adds to the chance, out of 2^32 */
-	__u32 xoff;	/* 0: never pause */
-	__u32 xon;
-};
-
-struct rg_buffer {
-	__u64 marks;
-	__u32 limit;
-	__u32 is_fed;
-	__u8 fed[RG_FEEDERS];	/* by ingress port: packets added above xoff, since it was at xon */
-};
-
-enum rg_kind {
-	RG_KIND_OTHER,
-	RG_KIND_MALFORMED,
-	RG_KIND_LINK,
-	RG_KIND_ROCE,	/* this kind and those below carry a mark */
-	RG_KIND_TCP,
-	RG_KIND_STEERED,
-	RG_KIND_TEST,
-	RG_KINDS,
-};
-
-struct rg_fault {
-	__u64 threshold;	/* the share to drop, out of 2^32; 0: no fault */
-	__u64 seed;
-	__u64 position[2];	/* packets seen: without a mark's place, and with one */
-	__u32 burst;
-	__u32 corrupt;
-	__u64 crc_errors;
-	__u64 dropped[RG_KINDS];
-};
-
-struct rg_diversion {
-	__u32 delayed;
-	__u32 patched;
-	__s64 frames;	/* that cords have brought, less those that they have taken */
-	__s64 bytes;
 };
