@@ -1,7 +1,7 @@
 """The netlink exchanges that run beside detection.
 
 Everything else goes through pyroute2. These do not, because decoding one message with it
-holds the interpreter for about as long as a whole failover may take.
+holds the interpreter for about as long as a whole failover may take, and leaves cyclic garbage.
 """
 
 import errno
@@ -15,12 +15,16 @@ from typing import NamedTuple
 _HEADER = struct.Struct("=IHHII")
 _ATTRIBUTE = struct.Struct("=HH")
 _LINK = struct.Struct("=BxHiII")
+_ADDRESS = struct.Struct("=BBBBI")
 _TC = struct.Struct("=BxxxiIII")
 _TC_STATS = struct.Struct("=QIIIIIII")
 
-_NLMSG_ERROR, _RTM_NEWLINK, _RTM_DELLINK, _RTM_GETLINK = 2, 16, 17, 18
+_NLMSG_ERROR, _NLMSG_DONE = 2, 3
+_RTM_NEWLINK, _RTM_DELLINK, _RTM_GETLINK, _RTM_GETADDR = 16, 17, 18, 22
 _RTM_NEWQDISC, _RTM_GETQDISC = 36, 38
-_REQUEST, _ACK, _ECHO, _DUMP = 0x1, 0x4, 0x8, 0x300
+_REQUEST, _ACK, _ECHO, _DUMP_INTERRUPTED, _DUMP = 0x1, 0x4, 0x8, 0x10, 0x300
+_ATTRIBUTE_KIND = 0x3FFF  # the two bits above it are flags
+_DUMP_TRIES = 5
 _RTMGRP_LINK, _RTMGRP_TC, _RTMGRP_ADDRESSES = 0x1, 0x8, 0x10 | 0x100
 _TCA_STATS = 3
 _TC_H_ROOT = 0xFFFFFFFF
@@ -39,21 +43,45 @@ class QueueStats(NamedTuple):
     drops: int
 
 
-def _messages(data: bytes) -> Iterator[tuple[int, bytes]]:
+class LinkMessage(NamedTuple):
+    ifindex: int
+    hardware: int  # ARPHRD_*
+    attributes: dict[int, bytes]
+
+
+class AddressMessage(NamedTuple):
+    ifindex: int
+    family: int
+    flags: int
+    scope: int
+    attributes: dict[int, bytes]
+
+
+def _messages(data: bytes) -> Iterator[tuple[int, int, bytes]]:
+    """Each one's kind, flags and body."""
     offset = 0
     while offset + _HEADER.size <= len(data):
-        length, kind, *_ = _HEADER.unpack_from(data, offset)
-        yield kind, data[offset + _HEADER.size : offset + length]
+        length, kind, flags, *_ = _HEADER.unpack_from(data, offset)
+        yield kind, flags, data[offset + _HEADER.size : offset + length]
         offset += max(length + 3 & ~3, _HEADER.size)
 
 
+def attributes(data: bytes) -> dict[int, bytes]:
+    found, offset = {}, 0
+    while offset + _ATTRIBUTE.size <= len(data):
+        length, kind = _ATTRIBUTE.unpack_from(data, offset)
+        found[kind & _ATTRIBUTE_KIND] = data[offset + _ATTRIBUTE.size : offset + length]
+        offset += max(length + 3 & ~3, _ATTRIBUTE.size)
+    return found
+
+
 def find_attribute(data: bytes, wanted: int) -> bytes | None:
-    while len(data) >= _ATTRIBUTE.size:
-        length, kind = _ATTRIBUTE.unpack_from(data)
-        if kind == wanted:
-            return data[_ATTRIBUTE.size : length]
-        data = data[max(length + 3 & ~3, _ATTRIBUTE.size) :]
-    return None
+    return attributes(data).get(wanted)
+
+
+def _check(receipt: bytes) -> None:
+    if code := -int.from_bytes(receipt[:4], sys.byteorder, signed=True):
+        raise OSError(code, errno.errorcode.get(code, "unknown error"))
 
 
 def _send(sock: socket.socket, kind: int, flags: int, body: bytes) -> None:
@@ -115,7 +143,7 @@ def drain(sock: socket.socket) -> tuple[list[tuple[int, bytes]], bool]:
     overflowed = False
     while True:
         try:
-            messages += _messages(sock.recv(1 << 16))
+            messages += ((kind, body) for kind, _, body in _messages(sock.recv(1 << 16)))
         except BlockingIOError:
             return messages, overflowed
         except OSError as error:
@@ -129,13 +157,52 @@ def read_queue(sock: socket.socket, ifindex: int) -> QueueStats:
     _send(sock, _RTM_GETQDISC, _ACK | _ECHO, _TC.pack(0, ifindex, 0, _TC_H_ROOT, 0))
     stats = QueueStats(0, 0, 0)  # a device with no queue is answered with the bare receipt
     while True:
-        for kind, body in _messages(sock.recv(1 << 16)):
+        for kind, _, body in _messages(sock.recv(1 << 16)):
             if kind == _RTM_NEWQDISC and (raw := find_attribute(body[_TC.size :], _TCA_STATS)):
                 if len(raw) < _TC_STATS.size:
                     raise OSError(errno.EBADMSG, os.strerror(errno.EBADMSG))
                 sent, _, drops, _, _, _, _, backlog = _TC_STATS.unpack_from(raw)
                 stats = QueueStats(sent, backlog, drops)
             elif kind == _NLMSG_ERROR:
-                if code := -int.from_bytes(body[:4], sys.byteorder, signed=True):
-                    raise OSError(code, errno.errorcode.get(code, "unknown error"))
+                _check(body)
                 return stats
+
+
+def list_links(sock: socket.socket) -> Iterator[LinkMessage]:
+    """Blocks on the kernel's routing lock; raises OSError."""
+    for body in _dump(sock, _RTM_GETLINK, bytes(_LINK.size)):
+        _, hardware, ifindex, _, _ = _LINK.unpack_from(body)
+        yield LinkMessage(ifindex, hardware, attributes(body[_LINK.size :]))
+
+
+def list_addresses(sock: socket.socket) -> Iterator[AddressMessage]:
+    """Of every family. Blocks on the kernel's routing lock; raises OSError."""
+    for body in _dump(sock, _RTM_GETADDR, bytes(_ADDRESS.size)):
+        family, _, flags, scope, ifindex = _ADDRESS.unpack_from(body)
+        yield AddressMessage(ifindex, family, flags, scope, attributes(body[_ADDRESS.size :]))
+
+
+def _dump(sock: socket.socket, kind: int, request: bytes) -> list[bytes]:
+    """A table that changes meanwhile may be listed with gaps, so it is asked for again.
+
+    One that never rests is taken as it last came: a host that is busy starting containers must
+    still be able to start an agent.
+    """
+    for _ in range(_DUMP_TRIES):
+        _send(sock, kind, _DUMP, request)
+        bodies, is_whole = _read_dump(sock)
+        if is_whole:
+            break
+    return bodies
+
+
+def _read_dump(sock: socket.socket) -> tuple[list[bytes], bool]:
+    bodies: list[bytes] = []
+    is_whole = True
+    while True:
+        for kind, flags, body in _messages(sock.recv(1 << 16)):
+            is_whole &= not flags & _DUMP_INTERRUPTED
+            if kind in (_NLMSG_DONE, _NLMSG_ERROR):
+                _check(body)
+                return bodies, is_whole
+            bodies.append(body)

@@ -1,19 +1,25 @@
 """Reading this host's interfaces, as plain records."""
 
+import os
 import socket
+import sys
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from ipaddress import ip_address
-from typing import Any
-
-from pyroute2 import IPRoute
 
 from railguard.agent.core.actions import Address
+from railguard.common import netlink
 
 _ARPHRD_ETHER = 1
 _SCOPE_GLOBAL = 0
 _TEMPORARY_OR_SECONDARY = 0x1
+# From linux/if_link.h and linux/if_addr.h.
+_IFLA_ADDRESS, _IFLA_IFNAME, _IFLA_MTU, _IFLA_LINK, _IFLA_MASTER = 1, 3, 4, 5, 10
+_IFLA_LINKINFO, _IFLA_LINK_NETNSID = 18, 37
+_INFO_KIND, _INFO_DATA, _INFO_SLAVE_KIND, _INFO_SLAVE_DATA = 1, 2, 4, 5
+_VLAN_ID, _BOND_MODE, _BOND_SLAVE_PERM_HWADDR = 1, 1, 4
+_IFA_ADDRESS, _IFA_LOCAL = 1, 2
 _BOND_MODES = (
     *("balance-rr", "active-backup", "balance-xor", "broadcast"),
     *("802.3ad", "balance-tlb", "balance-alb"),
@@ -35,41 +41,56 @@ class Link:
 
 
 def read_links(refused: Mapping[int, str] | None = None) -> list[Link]:
-    """The Ethernet ones. Blocks on the kernel's routing lock."""
-    with IPRoute() as netlink:
-        links = list(netlink.get_links())
-        assigned = defaultdict(list)
-        for entry in netlink.get_addr():
-            is_ip = entry["family"] in (socket.AF_INET, socket.AF_INET6)
-            if is_ip and entry["scope"] == _SCOPE_GLOBAL:
-                assigned[entry["index"]].append(entry)
-    return [
-        replace(_parse(link, assigned[link["index"]]), refusal=(refused or {}).get(link["index"]))
-        for link in links
-        if link["ifi_type"] == _ARPHRD_ETHER
-    ]
+    """The Ethernet ones. Blocks on the kernel's routing lock; raises OSError."""
+    assigned = defaultdict(list)
+    with netlink.route_socket() as sock:
+        for entry in netlink.list_addresses(sock):
+            if entry.family in (socket.AF_INET, socket.AF_INET6) and entry.scope == _SCOPE_GLOBAL:
+                assigned[entry.ifindex].append(entry)
+        return [
+            _parse(link, assigned[link.ifindex], (refused or {}).get(link.ifindex))
+            for link in netlink.list_links(sock)
+            if link.hardware == _ARPHRD_ETHER
+        ]
 
 
-def _parse(link: Any, assigned: list[Any]) -> Link:
-    def info(*path: str) -> Any:
-        return link.get_nested("IFLA_LINKINFO", *path)
-
-    def address(entry: Any) -> Address:
-        return ip_address(entry.get("IFA_LOCAL") or entry.get("IFA_ADDRESS"))
-
-    mac, kind = link.get("address"), info("IFLA_INFO_KIND")
-    if info("IFLA_INFO_SLAVE_KIND") == "bond":
-        mac = info("IFLA_INFO_SLAVE_DATA", "IFLA_BOND_SLAVE_PERM_HWADDR") or mac
-    is_vlan = kind == "vlan" and link.get("IFLA_LINK_NETNSID") is None
-    mode = info("IFLA_INFO_DATA", "IFLA_BOND_MODE") if kind == "bond" else None
+def _parse(
+    link: netlink.LinkMessage, assigned: list[netlink.AddressMessage], refusal: str | None
+) -> Link:
+    found = link.attributes
+    info = netlink.attributes(found.get(_IFLA_LINKINFO, b""))
+    kind, data = _text(info.get(_INFO_KIND, b"")), info.get(_INFO_DATA, b"")
+    mac, vlan, bond_mode = found.get(_IFLA_ADDRESS, b""), None, None
+    if _text(info.get(_INFO_SLAVE_KIND, b"")) == "bond":
+        membership = netlink.attributes(info.get(_INFO_SLAVE_DATA, b""))
+        mac = membership.get(_BOND_SLAVE_PERM_HWADDR, mac)
+    if kind == "vlan" and _IFLA_LINK_NETNSID not in found:
+        vlan = _number(found[_IFLA_LINK]), _number(netlink.attributes(data)[_VLAN_ID])
+    if kind == "bond":
+        mode = _number(netlink.attributes(data)[_BOND_MODE])
+        bond_mode = _BOND_MODES[mode] if mode < len(_BOND_MODES) else str(mode)
     return Link(
-        link.get("ifname"),
-        link["index"],
-        bytes.fromhex(mac.replace(":", "")),
-        link.get("mtu"),
-        tuple(map(address, assigned)),
-        tuple(address(each) for each in assigned if not each["flags"] & _TEMPORARY_OR_SECONDARY),
-        link.get("IFLA_MASTER"),
-        (link.get("IFLA_LINK"), info("IFLA_INFO_DATA", "IFLA_VLAN_ID")) if is_vlan else None,
-        None if mode is None else dict(enumerate(_BOND_MODES)).get(mode, str(mode)),
+        _text(found[_IFLA_IFNAME]),
+        link.ifindex,
+        mac,
+        _number(found[_IFLA_MTU]),
+        tuple(map(_address, assigned)),
+        tuple(_address(each) for each in assigned if not each.flags & _TEMPORARY_OR_SECONDARY),
+        _number(found.get(_IFLA_MASTER, b"")) or None,
+        vlan,
+        bond_mode,
+        refusal,
     )
+
+
+def _address(entry: netlink.AddressMessage) -> Address:
+    """Where there are two, the other is the far end of a point-to-point link."""
+    return ip_address(entry.attributes.get(_IFA_LOCAL) or entry.attributes[_IFA_ADDRESS])
+
+
+def _text(raw: bytes) -> str:
+    return os.fsdecode(raw.partition(b"\0")[0])
+
+
+def _number(raw: bytes) -> int:
+    return int.from_bytes(raw, sys.byteorder)

@@ -1,0 +1,115 @@
+"""Against iproute2, in a namespace. tests/vm has the kernel's bonds and VLANs."""
+
+import errno
+import gc
+import json
+import os
+import struct
+import subprocess
+from ipaddress import ip_address
+
+import pytest
+from pyroute2 import netns
+
+from railguard.agent.host.links import read_links
+from railguard.common import netlink
+from railguard.switchsim import namespaces
+from support.labs import unique_name
+from support.parsers import Canned
+
+NEW_LINK, DONE, INTERRUPTED = 16, 3, 0x10
+
+
+@pytest.fixture
+def ip():
+    def run(*lines):
+        batch = os.fsencode("\n".join(lines))
+        return subprocess.check_output(["ip", "-json", "-batch", "-"], input=batch)
+
+    name = unique_name("links")
+    namespaces.create(name)
+    try:
+        with namespaces.inside(name):
+            yield run
+    finally:
+        netns.remove(name)
+
+
+def test_hundreds_of_interfaces_are_read_as_iproute2_reads_them(ip):
+    ip(
+        "link add hub type bridge",
+        *(f"link add a{n} mtu {1300 + n} type veth peer b{n}" for n in range(150)),
+        *(f"link set b{n} master hub" for n in range(0, 150, 7)),
+        *(f"address add 192.0.2.{n + 1}/32 dev a{n}" for n in range(150)),
+    )
+    shown = [each for each in json.loads(ip("address show")) if each["link_type"] == "ether"]
+    links = read_links()
+    names = {link.ifindex: link.name for link in links}
+    assert len(links) == 301
+    assert [
+        (each.ifindex, each.name, each.mac.hex(":"), each.mtu, names.get(each.master))
+        for each in links
+    ] == [
+        (each["ifindex"], each["ifname"], each["address"], each["mtu"], each.get("master"))
+        for each in shown
+    ]
+    assert [list(map(str, each.addresses)) for each in links] == [
+        [entry["local"] for entry in each["addr_info"]] for each in shown
+    ]
+
+
+def test_only_global_addresses_count_and_secondary_ones_are_told_apart(ip):
+    ip(
+        "link add rail type veth peer other",
+        "address add 192.0.2.1/25 dev rail",
+        "address add 192.0.2.2/25 dev rail",
+        "address add 192.0.2.200 peer 192.0.2.201 dev rail",
+        "address add 169.254.0.1/16 scope link dev rail",
+        "address add 2001:db8::1/64 dev rail",
+        "address add fe80::1/64 dev rail",
+    )
+    [link] = [each for each in read_links() if each.name == "rail"]
+    primaries = set(map(ip_address, ("192.0.2.1", "192.0.2.200", "2001:db8::1")))
+    assert set(link.primaries) == primaries
+    assert set(link.addresses) == primaries | {ip_address("192.0.2.2")}
+
+
+def test_a_name_that_is_no_utf8_is_kept_and_a_refusal_finds_its_link(ip):
+    name = os.fsdecode(b"caf\xe9")
+    ip(f"link add {name} index 40 type veth peer other index 41")
+    assert {each.name: each.refusal for each in read_links({40: "no"})} == {
+        name: "no",
+        "other": None,
+    }
+
+
+def test_reading_leaves_no_cyclic_garbage(ip):
+    ip("link add rail type veth peer other")
+    gc.collect()
+    assert read_links()
+    assert gc.collect() == 0
+
+
+def dump(*ifindexes, flags=0, code=0):
+    def message(kind, flags, body):
+        return struct.pack("=IHHII", 16 + len(body), kind, flags, 0, 0) + body
+
+    links = [message(NEW_LINK, 0, struct.pack("=BxHiII", 0, 1, each, 0, 0)) for each in ifindexes]
+    return b"".join(links) + message(DONE, flags, struct.pack("=i", -code))
+
+
+def listed(*dumps):
+    return [link.ifindex for link in netlink.list_links(Canned(*dumps))]
+
+
+def test_a_list_that_a_change_interrupted_is_asked_for_again():
+    assert listed(dump(1, flags=INTERRUPTED), dump(1, 2), dump(3)) == [1, 2]
+
+
+def test_a_table_that_never_rests_is_taken_as_it_last_came():
+    assert listed(*(dump(n, flags=INTERRUPTED) for n in range(1, 100))) == [5]
+
+
+def test_a_list_that_the_kernel_gave_up_on_is_an_error():
+    with pytest.raises(OSError, match="EMSGSIZE"):
+        listed(dump(1, code=errno.EMSGSIZE))
