@@ -14,6 +14,7 @@ from pathlib import Path
 
 from pyroute2 import IPRoute
 
+from railguard.agent.heap import makes_cycles
 from railguard.agent.host import sysctls
 from railguard.agent.host.ledger import Ledger
 from railguard.agent.host.nics import Nic
@@ -97,6 +98,7 @@ class Plumbing:
                 )
         return found
 
+    @makes_cycles
     def sync(self, doubted: Collection[int] = ()) -> None:
         """The gateways of the rails in `doubted` are asked for their MAC addresses again."""
         with self._tables() as tables:

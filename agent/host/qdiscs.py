@@ -6,6 +6,7 @@ from pathlib import Path
 
 from pyroute2 import IPRoute, NetlinkError
 
+from railguard.agent.heap import makes_cycles
 from railguard.agent.host.ledger import boot_id
 from railguard.agent.host.nics import Nic, NicRefusedError
 from railguard.common.files import damaged, read_versioned, write_versioned
@@ -16,6 +17,7 @@ _FILE = "qdiscs.json"
 _CLSACT, _INGRESS, _EGRESS = 0xFFFFFFF1, 0xFFFFFFF2, 0xFFFFFFF3
 
 
+@makes_cycles
 def claim_missing(nics: Sequence[Nic], state_dir: Path) -> None:
     """Before the programs are attached. Apart from the ledger, which observe mode does not keep."""
     ours = _load(state_dir / _FILE)

@@ -12,6 +12,7 @@ from typing import Any
 from pyroute2 import IPRoute, NetlinkError
 
 from railguard.agent.core.actions import Address
+from railguard.agent.heap import makes_cycles
 from railguard.agent.host.nics import ABSENT, Nic
 from railguard.agent.host.routes import PROTOCOL, Route, first_routes
 from railguard.bpf.wire.link import family_of
@@ -162,6 +163,7 @@ class Tables:
         return True
 
 
+@makes_cycles
 def read_gateways(nics: Sequence[Nic]) -> list[dict[Address, Address]]:
     """For each NIC, the gateway of each of its addresses that has one. Blocks."""
     routes = {}
