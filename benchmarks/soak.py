@@ -1,7 +1,8 @@
 """Everything short of a link fault, for half an hour: python benchmarks/soak.py --help.
 
-Busy loops, incast, pauses, stopped agents and scrapes overlap, each on its own seeded schedule.
-No rail may be called degraded or down. At the end one is cut, to show that the agents still look.
+Busy loops, incast, pauses, stopped agents, containers' interfaces and scrapes overlap, each on its
+own seeded schedule. No rail may be called degraded or down. At the end one is cut, to show that the
+agents still look.
 """
 
 import contextlib
@@ -79,7 +80,7 @@ class Soak:
         self._over = threading.Event()
 
     def run(self, seconds: float) -> None:
-        stresses = self._incast, self._pause, self._stop_an_agent, self._scrape
+        stresses = self._incast, self._pause, self._stop_an_agent, self._churn, self._scrape
         with ThreadPoolExecutor(len(stresses)) as pool:
             try:
                 for stress in stresses:
@@ -152,6 +153,20 @@ class Soak:
             finally:
                 os.kill(pid, signal.SIGCONT)
         self._over.wait(1)
+
+    def _churn(self, random: Random, turn: int) -> None:
+        """A container's interface and route come and go, and the agent reads its tables again."""
+        netns = self.lab.layout.netns(random.choice(TOPOLOGY.host_names))
+        with namespaces.netlink_in(netns) as netlink:
+            netlink.link("add", ifname="pod", kind="veth", peer="pod-end")
+            [ifindex] = netlink.link_lookup(ifname="pod")
+            try:
+                netlink.link("set", index=ifindex, state="up")
+                netlink.route("add", dst=f"192.0.2.{turn % 256}/32", oif=ifindex, scope="link")
+                self._over.wait(0.5)
+            finally:
+                netlink.link("del", index=ifindex)
+        self.counts["churns"] += 1
 
     def _scrape(self, random: Random, _turn: int) -> None:
         host = random.choice(TOPOLOGY.host_names)
@@ -237,6 +252,7 @@ def what_fired(soak: Soak, busy_s: float) -> dict[str, int]:
         "pauses in tx": sum(each["tx"] for each in pauses),
         "pauses in rx": sum(each["rx"] for each in pauses),
         "agents stopped for a second": soak.counts["stops"],
+        "interfaces added and removed": soak.counts["churns"],
         "scrapes": soak.counts["scrapes"],
     }
 
