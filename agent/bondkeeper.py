@@ -20,12 +20,12 @@ from railguard.agent.core.engine import Core
 from railguard.agent.core.evidence import Evidence, FindingChanged, MemberChanged
 from railguard.agent.core.settings import Source
 from railguard.agent.host.bonding import BondFiles
+from railguard.agent.host.listings import read_gateways
 from railguard.agent.host.nics import Nic
 from railguard.agent.host.places import place_of
 from railguard.agent.host.pollers import Pollers
 from railguard.agent.host.resolve import resolve
 from railguard.agent.host.sampler import nic_folder, read_number
-from railguard.agent.host.tables import read_gateways
 from railguard.agent.scribe import Scribe
 from railguard.common import sockets
 from railguard.common.units import MILLISECOND, SECOND

@@ -8,9 +8,9 @@ from railguard.agent.core.evidence import FindingChanged
 from railguard.agent.core.mtu import MtuTest, findings
 from railguard.agent.core.rail import Rail
 from railguard.agent.core.settings import Source
+from railguard.agent.host.listings import read_gateways
 from railguard.agent.host.nics import Nic
 from railguard.agent.host.resolve import resolve
-from railguard.agent.host.tables import read_gateways
 from railguard.agent.loops import Loops
 from railguard.bpf.datapath import Datapath
 from railguard.bpf.wire.link import family_of

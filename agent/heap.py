@@ -47,7 +47,8 @@ def makes_cycles(job: Callable[Arguments, Result]) -> Callable[Arguments, Result
     """For each function that uses pyroute2 in a running agent. It must return no message.
 
     Its garbage is collected at once. Left to pile up, that scatters the heap, and ends in one
-    collection that stops detection for many milliseconds.
+    collection that stops detection for many milliseconds. So would a job that lists a large
+    table: common/netlink.py does that without garbage.
     """
 
     @functools.wraps(job)

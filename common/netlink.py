@@ -15,16 +15,18 @@ from typing import NamedTuple
 _HEADER = struct.Struct("=IHHII")
 _ATTRIBUTE = struct.Struct("=HH")
 _LINK = struct.Struct("=BxHiII")
-_ADDRESS = struct.Struct("=BBBBI")
 _TC = struct.Struct("=BxxxiIII")
 _TC_STATS = struct.Struct("=QIIIIIII")
 
 _NLMSG_ERROR, _NLMSG_DONE = 2, 3
-_RTM_NEWLINK, _RTM_DELLINK, _RTM_GETLINK, _RTM_GETADDR = 16, 17, 18, 22
+_RTM_NEWLINK, _RTM_DELLINK, _RTM_GETLINK = 16, 17, 18
 _RTM_NEWQDISC, _RTM_GETQDISC = 36, 38
 _REQUEST, _ACK, _ECHO, _DUMP_INTERRUPTED, _DUMP = 0x1, 0x4, 0x8, 0x10, 0x300
 _ATTRIBUTE_KIND = 0x3FFF  # the two bits above it are flags
-_DUMP_TRIES = 5
+_DUMP_TRIES = 10
+_LARGEST = 96 << 10  # a link's message, with up to 64 KiB of other names
+# IFLA_EXT_MASK, to skip statistics. With no mask, the list ends silently at a link of over 32 KiB.
+_ALL_LINKS = bytes(_LINK.size) + struct.pack("=HHI", 8, 29, 0x8)
 _RTMGRP_LINK, _RTMGRP_TC, _RTMGRP_ADDRESSES = 0x1, 0x8, 0x10 | 0x100
 _TCA_STATS = 3
 _TC_H_ROOT = 0xFFFFFFFF
@@ -49,14 +51,6 @@ class LinkMessage(NamedTuple):
     attributes: dict[int, bytes]
 
 
-class AddressMessage(NamedTuple):
-    ifindex: int
-    family: int
-    flags: int
-    scope: int
-    attributes: dict[int, bytes]
-
-
 def _messages(data: bytes) -> Iterator[tuple[int, int, bytes]]:
     """Each one's kind, flags and body."""
     offset = 0
@@ -77,6 +71,10 @@ def attributes(data: bytes) -> dict[int, bytes]:
 
 def find_attribute(data: bytes, wanted: int) -> bytes | None:
     return attributes(data).get(wanted)
+
+
+def number(attribute: bytes) -> int:
+    return int.from_bytes(attribute, sys.byteorder)
 
 
 def _check(receipt: bytes) -> None:
@@ -103,7 +101,7 @@ class LinkMonitor:
         self._ask_for_all()
 
     def _ask_for_all(self) -> None:
-        _send(self.socket, _RTM_GETLINK, _DUMP, _LINK.pack(0, 0, 0, 0, 0))
+        _send(self.socket, _RTM_GETLINK, _DUMP, _ALL_LINKS)
 
     def read(self) -> list[LinkState]:
         states: list[LinkState] = []
@@ -143,7 +141,7 @@ def drain(sock: socket.socket) -> tuple[list[tuple[int, bytes]], bool]:
     overflowed = False
     while True:
         try:
-            messages += ((kind, body) for kind, _, body in _messages(sock.recv(1 << 16)))
+            messages += ((kind, body) for kind, _, body in _messages(sock.recv(_LARGEST)))
         except BlockingIOError:
             return messages, overflowed
         except OSError as error:
@@ -157,7 +155,7 @@ def read_queue(sock: socket.socket, ifindex: int) -> QueueStats:
     _send(sock, _RTM_GETQDISC, _ACK | _ECHO, _TC.pack(0, ifindex, 0, _TC_H_ROOT, 0))
     stats = QueueStats(0, 0, 0)  # a device with no queue is answered with the bare receipt
     while True:
-        for kind, _, body in _messages(sock.recv(1 << 16)):
+        for kind, _, body in _messages(sock.recv(_LARGEST)):
             if kind == _RTM_NEWQDISC and (raw := find_attribute(body[_TC.size :], _TCA_STATS)):
                 if len(raw) < _TC_STATS.size:
                     raise OSError(errno.EBADMSG, os.strerror(errno.EBADMSG))
@@ -170,37 +168,29 @@ def read_queue(sock: socket.socket, ifindex: int) -> QueueStats:
 
 def list_links(sock: socket.socket) -> Iterator[LinkMessage]:
     """Blocks on the kernel's routing lock; raises OSError."""
-    for body in _dump(sock, _RTM_GETLINK, bytes(_LINK.size)):
+    for body in dump(sock, _RTM_GETLINK, _ALL_LINKS):
         _, hardware, ifindex, _, _ = _LINK.unpack_from(body)
         yield LinkMessage(ifindex, hardware, attributes(body[_LINK.size :]))
 
 
-def list_addresses(sock: socket.socket) -> Iterator[AddressMessage]:
-    """Of every family. Blocks on the kernel's routing lock; raises OSError."""
-    for body in _dump(sock, _RTM_GETADDR, bytes(_ADDRESS.size)):
-        family, _, flags, scope, ifindex = _ADDRESS.unpack_from(body)
-        yield AddressMessage(ifindex, family, flags, scope, attributes(body[_ADDRESS.size :]))
+def dump(sock: socket.socket, kind: int, request: bytes) -> list[bytes]:
+    """The body of each entry of a table. Blocks on the kernel's routing lock; raises OSError.
 
-
-def _dump(sock: socket.socket, kind: int, request: bytes) -> list[bytes]:
-    """A table that changes meanwhile may be listed with gaps, so it is asked for again.
-
-    One that never rests is taken as it last came: a host that is busy starting containers must
-    still be able to start an agent.
+    A table that changes meanwhile may be listed with gaps, so it is asked for again.
     """
     for _ in range(_DUMP_TRIES):
         _send(sock, kind, _DUMP, request)
         bodies, is_whole = _read_dump(sock)
         if is_whole:
-            break
-    return bodies
+            return bodies
+    raise OSError(errno.EBUSY, "the host's interfaces or routes kept changing while they were read")
 
 
 def _read_dump(sock: socket.socket) -> tuple[list[bytes], bool]:
     bodies: list[bytes] = []
     is_whole = True
     while True:
-        for kind, flags, body in _messages(sock.recv(1 << 16)):
+        for kind, flags, body in _messages(sock.recv(_LARGEST)):
             is_whole &= not flags & _DUMP_INTERRUPTED
             if kind in (_NLMSG_DONE, _NLMSG_ERROR):
                 _check(body)

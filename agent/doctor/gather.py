@@ -24,9 +24,9 @@ from railguard.agent.doctor.read_peers import overhear
 from railguard.agent.host import sysctls
 from railguard.agent.host.infiniband import RdmaPort, read_text
 from railguard.agent.host.inventory import Inventory, rdma_of, read_inventory
+from railguard.agent.host.listings import read_routes
 from railguard.agent.host.nics import Nic, find_nics
 from railguard.agent.host.routes import PROTOCOL, Route
-from railguard.agent.host.tables import Tables
 from railguard.bpf.wire.announcement import Announcement
 from railguard.common.errors import ConfigError, RailguardError
 from railguard.common.keys import read_keys
@@ -69,8 +69,8 @@ def read_host(config: Config, listen_s: float | None = None) -> Host:
     links = [each.link for each in inventory.values() if each.link]
     found = find_nics(config.rails, links, state.nics)
     nics = {name: nic for name, nic in found.nics.items() if nic.ifindex in inventory}
+    routes = read_routes(list(nics.values())).through_rails
     with IPRoute() as netlink:
-        routes = Tables(netlink, list(nics.values())).routes()
         rails = [
             _read_rail(netlink, config, rail, nics[rail.settings.name], inventory, routes, peers)
             for rail in config.rails

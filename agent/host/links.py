@@ -2,15 +2,19 @@
 
 import os
 import socket
-import sys
+import struct
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from ipaddress import ip_address
+from typing import NamedTuple
 
 from railguard.agent.core.actions import Address
 from railguard.common import netlink
+from railguard.common.netlink import number
 
+_ADDRESS = struct.Struct("=BxBBI")
+_RTM_GETADDR = 22
 _ARPHRD_ETHER = 1
 _SCOPE_GLOBAL = 0
 _TEMPORARY_OR_SECONDARY = 0x1
@@ -40,13 +44,18 @@ class Link:
     refusal: str | None = None  # why it would not take the programs
 
 
+class _Assigned(NamedTuple):
+    ifindex: int
+    address: Address
+    is_primary: bool
+
+
 def read_links(refused: Mapping[int, str] | None = None) -> list[Link]:
     """The Ethernet ones. Blocks on the kernel's routing lock; raises OSError."""
     assigned = defaultdict(list)
     with netlink.route_socket() as sock:
-        for entry in netlink.list_addresses(sock):
-            if entry.family in (socket.AF_INET, socket.AF_INET6) and entry.scope == _SCOPE_GLOBAL:
-                assigned[entry.ifindex].append(entry)
+        for entry in _global_addresses(sock):
+            assigned[entry.ifindex].append(entry)
         return [
             _parse(link, assigned[link.ifindex], (refused or {}).get(link.ifindex))
             for link in netlink.list_links(sock)
@@ -54,9 +63,17 @@ def read_links(refused: Mapping[int, str] | None = None) -> list[Link]:
         ]
 
 
-def _parse(
-    link: netlink.LinkMessage, assigned: list[netlink.AddressMessage], refusal: str | None
-) -> Link:
+def _global_addresses(sock: socket.socket) -> Iterator[_Assigned]:
+    for body in netlink.dump(sock, _RTM_GETADDR, bytes(_ADDRESS.size)):
+        family, flags, scope, ifindex = _ADDRESS.unpack_from(body)
+        if family in (socket.AF_INET, socket.AF_INET6) and scope == _SCOPE_GLOBAL:
+            found = netlink.attributes(body[_ADDRESS.size :])
+            # Where there are two, the other is the far end of a point-to-point link.
+            address = ip_address(found.get(_IFA_LOCAL) or found[_IFA_ADDRESS])
+            yield _Assigned(ifindex, address, not flags & _TEMPORARY_OR_SECONDARY)
+
+
+def _parse(link: netlink.LinkMessage, assigned: list[_Assigned], refusal: str | None) -> Link:
     found = link.attributes
     info = netlink.attributes(found.get(_IFLA_LINKINFO, b""))
     kind, data = _text(info.get(_INFO_KIND, b"")), info.get(_INFO_DATA, b"")
@@ -65,32 +82,23 @@ def _parse(
         membership = netlink.attributes(info.get(_INFO_SLAVE_DATA, b""))
         mac = membership.get(_BOND_SLAVE_PERM_HWADDR, mac)
     if kind == "vlan" and _IFLA_LINK_NETNSID not in found:
-        vlan = _number(found[_IFLA_LINK]), _number(netlink.attributes(data)[_VLAN_ID])
+        vlan = number(found[_IFLA_LINK]), number(netlink.attributes(data)[_VLAN_ID])
     if kind == "bond":
-        mode = _number(netlink.attributes(data)[_BOND_MODE])
+        mode = number(netlink.attributes(data)[_BOND_MODE])
         bond_mode = _BOND_MODES[mode] if mode < len(_BOND_MODES) else str(mode)
     return Link(
         _text(found[_IFLA_IFNAME]),
         link.ifindex,
         mac,
-        _number(found[_IFLA_MTU]),
-        tuple(map(_address, assigned)),
-        tuple(_address(each) for each in assigned if not each.flags & _TEMPORARY_OR_SECONDARY),
-        _number(found.get(_IFLA_MASTER, b"")) or None,
+        number(found[_IFLA_MTU]),
+        tuple(each.address for each in assigned),
+        tuple(each.address for each in assigned if each.is_primary),
+        number(found.get(_IFLA_MASTER, b"")) or None,
         vlan,
         bond_mode,
         refusal,
     )
 
 
-def _address(entry: netlink.AddressMessage) -> Address:
-    """Where there are two, the other is the far end of a point-to-point link."""
-    return ip_address(entry.attributes.get(_IFA_LOCAL) or entry.attributes[_IFA_ADDRESS])
-
-
 def _text(raw: bytes) -> str:
     return os.fsdecode(raw.partition(b"\0")[0])
-
-
-def _number(raw: bytes) -> int:
-    return int.from_bytes(raw, sys.byteorder)

@@ -12,11 +12,10 @@ from dataclasses import replace
 from ipaddress import ip_address
 from pathlib import Path
 
-from pyroute2 import IPRoute
-
 from railguard.agent.heap import makes_cycles
 from railguard.agent.host import sysctls
 from railguard.agent.host.ledger import Ledger
+from railguard.agent.host.listings import read_held_neighbours, read_routes
 from railguard.agent.host.nics import Nic
 from railguard.agent.host.resolve import resolve
 from railguard.agent.host.routes import PROTOCOL, Route, first_routes, room, standbys, with_room
@@ -56,8 +55,7 @@ class Plumbing:
 
     @contextlib.contextmanager
     def _tables(self) -> Iterator[Tables]:
-        with IPRoute() as netlink:
-            tables = Tables(netlink, self.nics)
+        with contextlib.closing(Tables(self.nics)) as tables:
             yield tables
         self._refusals = tables.refusals
 
@@ -101,14 +99,15 @@ class Plumbing:
     @makes_cycles
     def sync(self, doubted: Collection[int] = ()) -> None:
         """The gateways of the rails in `doubted` are asked for their MAC addresses again."""
+        present, kept = read_routes(self.nics)
+        held = read_held_neighbours(self.nics)  # read second: see _adopt
+        self._adopt(present, held)
+        self._ask_gateways(doubted)
+        keys = {route.key for route in present}
+        self._routeless = {route.interface for route in self._routes if route.key not in keys}
+        self._record_and_set_sysctls()
         with self._tables() as tables:
-            present = tables.routes()
-            held = tables.held_neighbours()  # read second: see _adopt
-            self._adopt(present, held)
-            self._ask_gateways(doubted)
-            keys = {route.key for route in present}
-            self._routeless = {route.interface for route in self._routes if route.key not in keys}
-            self._record_and_set_sysctls()
+            tables.keep_local(self._vanishing_addresses(), kept)  # first: standby routes name them
             self._apply(tables, present, held)
 
     def note_set_down(self, interfaces: Collection[str]) -> None:
@@ -171,7 +170,6 @@ class Plumbing:
         sysctls.write(wanted)
 
     def _apply(self, tables: Tables, present: list[Route], held: Held) -> None:
-        tables.keep_local(self._vanishing_addresses())  # first, since standby routes name them
         gateways, existing = self._gateways, set(present)
         primaries = [with_room(route, self._ledger.mtus) for route in self._routes]
         spares = {each for route in primaries for each in standbys(route, self.nics, gateways)}
@@ -203,9 +201,10 @@ class Plumbing:
     def revert(self) -> None:
         if self._saved == Ledger():
             return
+        present, kept = read_routes(self.nics)
+        held = read_held_neighbours(self.nics)
+        self._adopt(present, held)
         with self._tables() as tables:
-            present, held = tables.routes(), tables.held_neighbours()
-            self._adopt(present, held)
             for route in present:
                 if route.protocol == PROTOCOL:
                     tables.delete(route)
@@ -213,7 +212,7 @@ class Plumbing:
                 tables.put(route)
             for name in held.keys() & self._ledger.neighbours.keys() - set(self._ledger.theirs):
                 tables.release(name)
-            tables.keep_local(set())
+            tables.keep_local(set(), kept)
         sysctls.write(self._ledger.sysctls)
         if self._refusals:
             raise RailguardError(f"{self._refusals[0]}; mend that by hand, and delete {self._path}")

@@ -7,7 +7,6 @@ import textwrap
 PRELUDE = """
 import contextlib, gc, weakref
 from railguard.agent import heap
-from railguard.agent.host.tables import read_gateways
 
 class Cycle:
     def __init__(self):
@@ -36,7 +35,7 @@ def test_a_jobs_cycles_are_freed_at_its_end_though_it_met_a_slow_collection():
     assert printed_by(script) == ["None"]
 
 
-def test_the_cycles_of_a_job_that_failed_are_freed_later():
+def test_the_cycles_of_a_job_that_failed_are_freed_later_and_freezing_goes_on():
     script = """
         @heap.makes_cycles
         def job():
@@ -47,10 +46,11 @@ def test_the_cycles_of_a_job_that_failed_are_freed_later():
 
         with contextlib.suppress(OSError):
             job()
+        table = [[]]
         gc.collect()
-        print(watch())
+        print(watch(), any(each is table for each in gc.get_objects()))
     """
-    assert printed_by(script) == ["None"]
+    assert printed_by(script) == ["None", "False"]
 
 
 def test_what_outlives_a_job_is_not_walked_again():
@@ -66,14 +66,29 @@ def test_what_outlives_a_job_is_not_walked_again():
     assert printed_by(script) == ["True", "False"]
 
 
-def test_reading_the_routes_again_and_again_leaves_nothing_behind():
-    script = """
-        def objects_after(reads):
-            for _ in range(reads):
-                read_gateways([])
+def test_mending_routes_again_and_again_leaves_nothing_behind(ip, tmp_path):
+    ip(
+        "link add rail index 40 type veth peer other",
+        *(f"link set {name} up" for name in ("rail", "other")),
+        "address add 192.0.2.2/24 dev rail",
+        "neigh add 192.0.2.1 dev rail lladdr 02:00:00:00:00:01",
+    )
+    script = f"""
+        import ipaddress, pathlib, subprocess
+        from railguard.agent.host import nics, plumbing, qdiscs
+
+        folder = pathlib.Path({str(tmp_path)!r})
+        rail = nics.Nic("rail", 40, bytes(6), 1500, (ipaddress.ip_address("192.0.2.2"),))
+        routes = plumbing.Plumbing([rail], ["rail"], folder / "ledger.json")
+
+        def objects_after(times, job):
+            for _ in range(times):
+                subprocess.check_call("ip route replace default via 192.0.2.1".split())
+                job()
             return gc.get_freeze_count() + len(gc.get_objects())
 
-        print(objects_after(5), objects_after(100))
+        for job in (lambda: qdiscs.claim_missing([rail], folder), routes.sync):
+            print(-objects_after(5, job) + objects_after(40, job))
     """
-    before, after = map(int, printed_by(script))
-    assert after - before < 50
+    assert all(int(growth) < 20 for growth in printed_by(script))
+    assert b'"mtu":1460' in ip("route show default")

@@ -5,34 +5,15 @@ import gc
 import json
 import os
 import struct
-import subprocess
 from ipaddress import ip_address
 
 import pytest
-from pyroute2 import netns
 
 from railguard.agent.host.links import read_links
 from railguard.common import netlink
-from railguard.switchsim import namespaces
-from support.labs import unique_name
 from support.parsers import Canned
 
 NEW_LINK, DONE, INTERRUPTED = 16, 3, 0x10
-
-
-@pytest.fixture
-def ip():
-    def run(*lines):
-        batch = os.fsencode("\n".join(lines))
-        return subprocess.check_output(["ip", "-json", "-batch", "-"], input=batch)
-
-    name = unique_name("links")
-    namespaces.create(name)
-    try:
-        with namespaces.inside(name):
-            yield run
-    finally:
-        netns.remove(name)
 
 
 def test_hundreds_of_interfaces_are_read_as_iproute2_reads_them(ip):
@@ -83,6 +64,17 @@ def test_a_name_that_is_no_utf8_is_kept_and_a_refusal_finds_its_link(ip):
     }
 
 
+def test_an_interface_with_very_many_names_hides_no_other(ip):
+    ip(
+        "link add rail type veth peer other",
+        *(f"link property add dev other altname {n:0120}" for n in range(480)),
+    )
+    assert {link.name for link in read_links()} == {"rail", "other"}
+    monitor = netlink.LinkMonitor()
+    with monitor.socket:
+        assert len(monitor.read()) == 3
+
+
 def test_reading_leaves_no_cyclic_garbage(ip):
     ip("link add rail type veth peer other")
     gc.collect()
@@ -106,8 +98,9 @@ def test_a_list_that_a_change_interrupted_is_asked_for_again():
     assert listed(dump(1, flags=INTERRUPTED), dump(1, 2), dump(3)) == [1, 2]
 
 
-def test_a_table_that_never_rests_is_taken_as_it_last_came():
-    assert listed(*(dump(n, flags=INTERRUPTED) for n in range(1, 100))) == [5]
+def test_a_list_that_may_have_gaps_is_never_taken():
+    with pytest.raises(OSError, match="kept changing"):
+        listed(*(dump(n, flags=INTERRUPTED) for n in range(1, 100)))
 
 
 def test_a_list_that_the_kernel_gave_up_on_is_an_error():
