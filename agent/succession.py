@@ -17,6 +17,7 @@ from railguard.common import systemd
 from railguard.common.errors import ConfigError
 from railguard.common.files import read_bounded
 from railguard.common.keys import read_keys
+from railguard.common.system import exit_if_stopped
 from railguard.common.tomlfile import MAX_BYTES
 
 _VARIABLE = "RAILGUARD_INHERITED"
@@ -101,6 +102,7 @@ class Succession:
                 os.set_inheritable(descriptor, inheritable)
 
     def _hand_over(self, legacy: _Legacy) -> NoReturn:
+        exit_if_stopped()
         self._legacy = legacy
         self._share(True)
         systemd.notify("RELOADING=1", "WATCHDOG=1")

@@ -10,6 +10,8 @@ from pathlib import Path
 from railguard.common.errors import UnsupportedHostError
 
 _CAP_NET_ADMIN = 12
+_STOPS = signal.SIGTERM, signal.SIGINT
+_stops_taken: set[int] = set()
 
 
 def require_root(purpose: str) -> None:
@@ -52,10 +54,19 @@ def stop_signal() -> socket.socket:
     reader, writer = socket.socketpair()
     writer.setblocking(False)
 
-    def notify(_number: int, _frame: object) -> None:
+    def notify(number: int, _frame: object) -> None:
+        _stops_taken.add(number)
         with contextlib.suppress(OSError):
             writer.send(b"x")
 
-    for number in (signal.SIGTERM, signal.SIGINT):
+    for number in _STOPS:
         signal.signal(number, notify)
     return reader
+
+
+def exit_if_stopped() -> None:
+    """Before an exec, which would forget a signal that `stop_signal` took. Later ones kill."""
+    for number in _STOPS:
+        signal.signal(number, signal.SIG_DFL)
+    if _stops_taken:
+        raise SystemExit
