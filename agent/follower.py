@@ -51,9 +51,11 @@ class Follower:
         while True:
             time.sleep(CALM_S)
             self._take(self._changes.read())
+            wait_s = CALM_S
             with contextlib.suppress(NetlinkError, OSError):
                 self._look()
-            deadline = time.monotonic() + (CALM_S if self._news else RECHECK_S)
+                wait_s = CALM_S if self._news else RECHECK_S
+            deadline = time.monotonic() + wait_s
             while (left_s := deadline - time.monotonic()) > 0:
                 select.select([self._changes.socket], [], [], left_s)
                 if self._take(self._changes.read()):

@@ -9,7 +9,7 @@ from railguard.agent import store
 from railguard.agent.config import Config
 from railguard.agent.core.engine import Core
 from railguard.agent.host import roster
-from railguard.agent.host.links import read_links
+from railguard.agent.host.links import wait_for_links
 from railguard.agent.host.nics import Found, find_nics
 from railguard.agent.host.places import numa_node_of
 from railguard.agent.host.plumbing import Plumbing
@@ -31,7 +31,7 @@ class Startup:
         self.key_file = KeyFile(config.key_file)
         _lock(config)
         self.roster_path = config.state_dir / "nics.json"
-        last, links = roster.load(self.roster_path, config.rails), read_links(refused)
+        last, links = roster.load(self.roster_path, config.rails), wait_for_links(refused)
         self.found = find_nics(config.rails, links, last)
         if not self.found.nics:
             raise ConfigError(next(iter(self.found.problems.values())))

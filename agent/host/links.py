@@ -1,8 +1,10 @@
 """Reading this host's interfaces, as plain records."""
 
+import errno
 import os
 import socket
 import struct
+import time
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -11,7 +13,10 @@ from typing import NamedTuple
 
 from railguard.agent.core.actions import Address
 from railguard.common import netlink
+from railguard.common.errors import RailguardError
 from railguard.common.netlink import number
+
+PATIENCE_S = 5.0
 
 _ADDRESS = struct.Struct("=BxBBI")
 _RTM_GETADDR = 22
@@ -61,6 +66,18 @@ def read_links(refused: Mapping[int, str] | None = None) -> list[Link]:
             for link in netlink.list_links(sock)
             if link.hardware == _ARPHRD_ETHER
         ]
+
+
+def wait_for_links(refused: Mapping[int, str] | None = None) -> list[Link]:
+    """As `read_links`, but outlasts a burst of containers' interfaces. Raises RailguardError."""
+    deadline = time.monotonic() + PATIENCE_S
+    while True:
+        try:
+            return read_links(refused)
+        except OSError as error:
+            if error.errno != errno.EBUSY or time.monotonic() > deadline:
+                raise RailguardError(f"cannot list the interfaces: {error.strerror}") from error
+        time.sleep(PATIENCE_S / 50)
 
 
 def _global_addresses(sock: socket.socket) -> Iterator[_Assigned]:

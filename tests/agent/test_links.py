@@ -9,8 +9,9 @@ from ipaddress import ip_address
 
 import pytest
 
-from railguard.agent.host.links import read_links
+from railguard.agent.host.links import read_links, wait_for_links
 from railguard.common import netlink
+from railguard.common.errors import RailguardError
 from support.parsers import Canned
 
 NEW_LINK, DONE, INTERRUPTED = 16, 3, 0x10
@@ -106,3 +107,24 @@ def test_a_list_that_may_have_gaps_is_never_taken():
 def test_a_list_that_the_kernel_gave_up_on_is_an_error():
     with pytest.raises(OSError, match="EMSGSIZE"):
         listed(dump(1, code=errno.EMSGSIZE))
+
+
+def interrupt(monkeypatch, times):
+    """The next lists are asked of the kernel, and come back flagged."""
+    read, left = netlink._read_dump, iter(range(times))
+    monkeypatch.setattr(
+        netlink, "_read_dump", lambda sock: (read(sock)[0], next(left, None) is None)
+    )
+
+
+def test_a_start_outlasts_a_burst_of_changes(ip, monkeypatch):
+    ip("link add rail type veth peer other")
+    interrupt(monkeypatch, 25)
+    assert {link.name for link in wait_for_links()} == {"rail", "other"}
+
+
+def test_a_start_gives_up_on_changes_that_never_end(ip, monkeypatch):
+    interrupt(monkeypatch, 10**9)
+    monkeypatch.setattr("railguard.agent.host.links.PATIENCE_S", 0.01)
+    with pytest.raises(RailguardError, match=r"cannot list the interfaces: .* kept changing"):
+        wait_for_links()
