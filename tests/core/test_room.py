@@ -102,6 +102,17 @@ def test_a_warned_flow_that_is_alone_does_not_wait_for_its_own_probe():
         assert bench.until_moved() <= 3
 
 
+def test_earlier_moves_do_not_delay_a_flow_that_has_been_alone_and_calm_since():
+    for seed in range(10):
+        bench = lone(seed=seed)
+        for mbit in (100, 10, 10, 10):  # the first move is to no faster path, so its case lasts
+            via = bench.flows["a1"].via
+            bench.spines[via] = Spine(5 * MS, mbit=mbit, warned=True)
+            assert bench.until_moved(500) <= 3
+            bench.spines[via] = Spine()
+            bench.run(600)
+
+
 def test_hosts_that_share_a_path_wait_for_different_times():
     waits = set()
     for seed in range(20):

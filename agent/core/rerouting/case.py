@@ -95,6 +95,10 @@ class Case:
             return False
         return self.age_ns - self.congested_age > max(calm_ns, WARY_NS if self.wary else 0)
 
+    def may_be_swinging(self) -> bool:
+        """Hosts on different paths that keep leaving at once may keep meeting on a third."""
+        return self.departures > 1 and self.age_ns - self.moved_age < CALM_NS
+
     def open_to(self, via: int) -> bool:
         """The longer the trouble has lasted, the longer a path must have shown room."""
         trail = self.trails[via]

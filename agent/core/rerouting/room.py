@@ -185,7 +185,7 @@ class Room:
         arrived_ns = max(self._started_ns[pair.key], *(flow.moved_ns for flow in flows))
         if self._now_ns - arrived_ns < SETTLED_NS:
             chance = NEWCOMERS_CHANCE
-        elif case.departures < 2 and self._alone(pair, path):
+        elif not case.may_be_swinging() and self._alone(pair, path):
             return 0
         elif not any(case.open_to(other.via) for other in pair.paths if other is not path):
             chance = 1.0  # there is nothing to race for, and Looks keep the diagnosis
