@@ -31,6 +31,7 @@ from railguard.common.units import MILLISECOND, SECOND
 
 SCAN_NS = 100 * MILLISECOND  # in case a call was lost
 REST_SHARE = 2  # of the processor time that a step took, so that a flood of flows starves nothing
+HURRY_BURST, HURRY_EVERY_NS = 8, 100 * MILLISECOND  # steps with no rest, while a path is in doubt
 EVENT_BURST, EVENT_EVERY_NS = 300, 60 * SECOND  # so that verdicts stay in the journal for days
 _ECN_CAPABLE = 2
 
@@ -54,6 +55,7 @@ class Rerouter:
         self._data_class = plan.dscp << 2 | _ECN_CAPABLE
         self._sockets = [sockets.probe_socket(nic.device, 0) for nic in nics]
         self._events, self._skipped = Allowance(EVENT_BURST, EVENT_EVERY_NS), 0
+        self._hurries = Allowance(HURRY_BURST, HURRY_EVERY_NS)
         self._doorbell = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
 
     def prepare(self) -> None:
@@ -109,7 +111,14 @@ class Rerouter:
             for action in actions:
                 self._perform(action)
             asked = sum(isinstance(action, do.SendProbe) for action in actions)
-            time.sleep(REST_SHARE * (time.thread_time_ns() - began_ns) / SECOND)
+            self._rest(time.thread_time_ns() - began_ns)
+
+    def _rest(self, worked_ns: int) -> None:
+        """A dead path takes several rounds of checks to find, and traffic is lost meanwhile."""
+        if self.core.is_checking and self._hurries.allows(now_ns := time.monotonic_ns()):
+            self._hurries.spend(now_ns)
+        else:
+            time.sleep(REST_SHARE * worked_ns / SECOND)
 
     def _perform(self, action: do.Action) -> None:
         match action:

@@ -55,6 +55,15 @@ def test_a_dead_link_is_left_within_two_ticks_and_named(seed, link):
     ]
 
 
+def test_the_agent_is_hurried_only_from_a_first_doubt_until_the_path_is_left():
+    fabric = sending()
+    assert not fabric.run(200, lambda: fabric.core.is_checking)
+    fabric.loss["leaf0/spine0"] = 1
+    assert fabric.run(50, lambda: fabric.core.is_checking)
+    fabric.run(50, lambda: fabric.paths() == {1})
+    assert not fabric.run(200, lambda: fabric.core.is_checking)
+
+
 def test_a_repaired_link_serves_a_hold_that_doubles_and_no_flow_moves_back():
     fabric, holds = sending(), []
     for _ in range(3):

@@ -103,6 +103,11 @@ class Rerouting:
         self._settle()
         return [action for action in self._actions if isinstance(action, SetPair)]
 
+    @property
+    def is_checking(self) -> bool:
+        """Whether some path is in doubt."""
+        return any(pair.check_due_ns for pair in self.pairs.values())
+
     def step(
         self, now_ns: int, readings: Iterable[FlowReading], echoes: Iterable[Echo]
     ) -> list[Action]:
