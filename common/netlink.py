@@ -129,7 +129,7 @@ class InterfaceChanges:
         changes: dict[int, bool] = {}
         messages, overflowed = drain(self.socket)
         for kind, body in messages:
-            ifindex = int.from_bytes(body[4:8], sys.byteorder)  # the same place in all three
+            ifindex = number(body[4:8])  # the same place in all three
             removed = kind == _RTM_DELLINK and body[0] == socket.AF_UNSPEC
             changes[ifindex] = removed or changes.get(ifindex, False)
         return None if overflowed else changes
